@@ -1,0 +1,1 @@
+"""The repository's own tooling: nox logic, the pytest plugin, benchmarks and release checks."""
