@@ -1,0 +1,65 @@
+"""The "torch" transport on NCCL, which runs on its own stream beside the products."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
+
+from .._layout import Axes, Place
+from ._base import Combine, Receive, Send, Transport, Wait, done
+
+
+class NcclTransport(Transport):
+    """Uses NCCL's own collectives along one mesh axis, and grouped sends for the rest.
+
+    Messages carry no header here, since reading one would stall the stream.
+    """
+
+    name = "torch"
+
+    def __init__(self, place: Place, device: torch.device, mesh: DeviceMesh) -> None:
+        super().__init__(place, device)
+        self._mesh = mesh
+        self._ranks: list[int] = mesh.mesh.flatten().tolist()
+
+    def _start(self, sends: Sequence[Send], receives: Sequence[Receive], what: str) -> Wait:
+        operations = [
+            dist.P2POp(dist.isend, tensor.contiguous(), self._ranks[peer]) for peer, tensor in sends
+        ]
+        staged = []
+        for receive in receives:
+            buffer = receive.tensor
+            if receive.combine or not buffer.is_contiguous():
+                buffer = buffer.new_empty(buffer.shape)
+                staged.append((receive, buffer))
+            operations.append(dist.P2POp(dist.irecv, buffer, self._ranks[receive.peer]))
+        works = dist.batch_isend_irecv(operations)
+
+        def wait() -> None:
+            for work in works:
+                work.wait()
+            operations.clear()  # kept until now, as they own the contiguous copies
+            for receive, buffer in staged:
+                receive.take(buffer)
+
+        return wait
+
+    def all_reduce(
+        self, tensor: torch.Tensor, axes: Axes, what: str, combine: Combine = torch.add
+    ) -> Wait:
+        """Reduce along one axis after another."""
+        if not axes or not tensor.numel():
+            return done
+        size = math.prod(self.place.shape[axis] for axis in axes)
+        self.bytes_sent += 2 * (size - 1) * tensor.nbytes // size
+        op = dist.ReduceOp.SUM if combine is torch.add else dist.ReduceOp.MAX
+        work = dist.all_reduce(tensor, op, self._mesh.get_group(axes[0]), async_op=True)
+
+        def wait() -> None:
+            work.wait()
+            for axis in axes[1:]:
+                dist.all_reduce(tensor, op, self._mesh.get_group(axis))
+
+        return wait

@@ -1,0 +1,151 @@
+"""Linear and Classifier equal their dense twins."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import example, given
+from hypothesis import strategies as st
+from oracle import EVERY_MODE, F64, Setup, close, matches, randn
+from processes import on_processes
+from strategies import leading, setups, sizes
+from threads import on_threads
+from torch import nn
+from torch.distributed.tensor import DTensor, Partial
+
+import pentad.parallel_layers as pl
+
+KINDS = [None, "column", "row", "divided classes", "whole classes"]
+
+
+def build(kind, inputs, outputs, bias):
+    if kind in (None, "column", "row"):
+        return pl.Linear(inputs, outputs, bias, split=kind, **F64)
+    limit = outputs - (kind == "divided classes")
+    return pl.Classifier(inputs, outputs, bias=bias, vocab_parallel_limit=limit, **F64)
+
+
+def check_chain(setup, batch, width, layers):
+    widths = [width, *(outputs for _, outputs, _ in layers)]
+    with setup.grid():
+        model = nn.Sequential()
+        for inputs, (kind, outputs, bias) in zip(widths, layers, strict=False):
+            model.append(nn.Sequential(build(kind, inputs, outputs, bias), nn.Tanh()))
+
+    def dense(weights, x):
+        for i in range(len(layers)):
+            x = F.linear(x, weights[f"{i}.0.weight"], weights.get(f"{i}.0.bias")).tanh()
+        return x
+
+    matches(model, dense, randn(*batch, width))
+
+
+@given(
+    setups,
+    leading,
+    sizes,
+    st.lists(st.tuples(st.sampled_from(KINDS), sizes, st.booleans()), min_size=1, max_size=4),
+)
+@example(Setup("1d", (2,)), (3,), 4, [(None, 5, True), (None, 4, True)])
+@example(Setup("3d", (2, 2, 2)), (0,), 4, [(None, 5, True), (None, 4, True)])
+@example(Setup("2d", (2, 2)), (2, 0), 4, [(None, 5, True), ("whole classes", 4, True)])
+def test_any_chain_of_layers_equals_the_dense_chain(setup, batch, width, layers):
+    on_threads(setup.world_size, check_chain, setup, batch, width, layers)
+
+
+@pytest.mark.parametrize("transport", ["torch", "shm"])
+@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
+def test_uneven_chains_on_real_processes(setup, transport):
+    layers = [(kind, 5 + index, True) for index, kind in enumerate([None, *KINDS])]
+    setup = setup._replace(transport=transport)
+    for batch in [(7,), (1, 3)]:
+        on_processes(setup.world_size, check_chain, setup, batch, 3, layers)
+
+
+def check_branches(setup):
+    with setup.grid():
+        model = nn.ModuleDict({name: pl.Linear(5, 7, **F64) for name in "qkv"})
+        model["o"] = pl.Linear(7, 3, **F64)
+
+    def network(layer, x):
+        mixed = layer("q", x).softmax(-1) * layer("k", x) + layer("v", x)
+        return layer("o", mixed.mean(1)) + layer("o", mixed.sum(-2))
+
+    def dense(weights, x):
+        return network(lambda n, x: F.linear(x, weights[f"{n}.weight"], weights[f"{n}.bias"]), x)
+
+    matches(model, dense, randn(3, 5, 5), call=lambda x: network(lambda n, x: model[n](x), x))
+
+
+@pytest.mark.parametrize("setup", EVERY_MODE, ids=str)
+def test_torch_operators_between_branches_keep_their_meaning(setup):
+    on_threads(setup.world_size, check_branches, setup)
+
+
+def check_options(setup, split, gather_output):
+    options = {"split": split, "gather_output": gather_output, "skip_bias_add": True}
+    layer = pl.Linear(5, 3, grid=setup.grid(), **options, **F64)
+
+    def call(x):
+        y, bias = layer(x)
+        assert isinstance(y, DTensor) == (setup.mode is not None and not gather_output)
+        close(y, x.detach() @ pl.gather(layer.weight).detach().T)
+        return y + bias
+
+    matches(layer, lambda w, x: F.linear(x, w["weight"], w["bias"]), randn(3, 5), call=call)
+
+
+@pytest.mark.parametrize("setup", EVERY_MODE, ids=str)
+def test_skip_bias_add_returns_a_bias_that_completes_the_result(setup):
+    for split in ("column", "row"):
+        for gather_output in (False, True):
+            on_threads(setup.world_size, check_options, setup, split, gather_output)
+
+
+def check_foreign_layouts():
+    first, second = Setup("2d", (2, 2)).grid(), Setup("1d", (4,)).grid()
+    model = nn.Sequential(pl.Linear(3, 5, grid=first, **F64), pl.Linear(5, 3, grid=second, **F64))
+
+    def dense(w, x):
+        return F.linear(F.linear(x, w["0.weight"], w["0.bias"]), w["1.weight"], w["1.bias"])
+
+    matches(model, dense, randn(3, 3))
+    quarter = DTensor.from_local(randn(3, 5) / 4, second.mesh, [Partial()])
+    close(model[1](quarter), pl.gather(model[1](randn(3, 5))))
+
+
+def test_a_layer_takes_partial_sums_and_the_outputs_of_another_grid():
+    on_threads(4, check_foreign_layouts)
+
+
+def shard_sizes(setup):
+    with setup.grid():
+        layers = [pl.Linear(24, 48), pl.Linear(48, 24), pl.Classifier(24, 48)]
+    return [layer.weight.to_local().numel() for layer in layers]
+
+
+@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
+def test_each_rank_holds_its_share_of_a_weight(setup):
+    copies = setup.shape[0] if setup.mode == "2.5d" else 1
+    share = 24 * 48 * copies // setup.world_size
+    assert on_threads(setup.world_size, shard_sizes, setup) == [[share] * 3] * setup.world_size
+
+
+def pair_traffic(shape, tokens, width, hidden):
+    grid = Setup("3d", shape).grid()
+    with grid:
+        up, down = pl.Linear(width, hidden, bias=False), pl.Linear(hidden, width, bias=False)
+    y = down(up(grid.distribute(torch.ones(tokens, width)).requires_grad_()))
+    y.backward(y.detach())
+    return grid.bytes_sent
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 2), (1, 4, 2), (2, 3, 2)])
+def test_a_column_row_pair_sends_what_the_formula_says(shape):
+    (a, n, k), tokens, width, hidden = shape, 24, 12, 48
+
+    def elements(n, k, inputs, outputs):
+        terms = 3 * (n - 1) * tokens * inputs, 3 * (a - 1) * inputs * outputs
+        return (sum(terms) + 2 * (k - 1) * tokens * outputs) // (a * n * k)
+
+    expected = 4 * (elements(n, k, width, hidden) + elements(k, n, hidden, width))
+    assert set(on_threads(a * n * k, pair_traffic, shape, tokens, width, hidden)) == {expected}
