@@ -1,10 +1,33 @@
 """Layers that give the same numbers on one process and in 1D, 2D, 2.5D and 3D parallelism."""
 
 from . import init
+from ._attention import Attention
 from ._classifier import Classifier
+from ._dropout import Dropout
 from ._edges import gather
+from ._embedding import Embedding
 from ._grid import Grid
 from ._launch import launch
 from ._linear import Linear
+from ._losses import Accuracy, CrossEntropyLoss
+from ._mlp import MLP
+from ._norms import LayerNorm, RMSNorm
+from ._patch_embedding import PatchEmbedding
 
-__all__ = ["Classifier", "Grid", "Linear", "gather", "init", "launch"]
+__all__ = [
+    "MLP",
+    "Accuracy",
+    "Attention",
+    "Classifier",
+    "CrossEntropyLoss",
+    "Dropout",
+    "Embedding",
+    "Grid",
+    "LayerNorm",
+    "Linear",
+    "PatchEmbedding",
+    "RMSNorm",
+    "gather",
+    "init",
+    "launch",
+]

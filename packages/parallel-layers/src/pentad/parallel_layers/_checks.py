@@ -28,6 +28,14 @@ def real(name: str, value: object) -> float:
     return float(value)
 
 
+def positive(name: str, value: object) -> float:
+    """Return `value` as a float above 0."""
+    number = real(name, value)
+    if not number > 0:
+        raise ValueError(f"{name}={value} is not positive; pass more than 0")
+    return number
+
+
 def probability(name: str, value: object) -> float:
     """Return `value` as a float from 0 to 1."""
     number = real(name, value)
@@ -58,12 +66,37 @@ def features(x: torch.Tensor, name: str, size: int) -> None:
         )
 
 
+def broadcasts(name: str, value: torch.Tensor, shape: Sequence[int], advice: str) -> None:
+    """Refuse a tensor that does not broadcast to `shape`."""
+    tensor(name, value)
+    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+    if value.ndim > len(shape) or any(size not in (1, wanted) for size, wanted in pairs):
+        raise ValueError(
+            f"{name} has shape {list(value.shape)}, which does not broadcast to {list(shape)}; "
+            + advice
+        )
+
+
+def heads(
+    dim: int, num_heads: int, num_kv_heads: int | None, head_dim: int | None
+) -> tuple[int, int, int]:
+    """Return the three sizes of attention, with their defaults."""
+    num_heads = positive_int("num_heads", num_heads)
+    num_kv_heads = positive_int("num_kv_heads", num_heads if num_kv_heads is None else num_kv_heads)
+    if num_heads % num_kv_heads:
+        raise ValueError(f"num_heads={num_heads} is not a multiple of num_kv_heads={num_kv_heads}")
+    if head_dim is None and dim % num_heads:
+        raise ValueError(f"dim={dim} is not a multiple of num_heads={num_heads}; or pass head_dim")
+    head_dim = positive_int("head_dim", dim // num_heads if head_dim is None else head_dim)
+    return num_heads, num_kv_heads, head_dim
+
+
 def indices(name: str, value: torch.Tensor, size_name: str, size: int) -> None:
     """Refuse indices outside `range(size)`, which would otherwise match no rank's shard."""
     if value.numel() and not value.is_meta:
         low, high = (int(end) for end in torch.aminmax(value))
         if low < 0 or high >= size:
             raise ValueError(
-                f"{name} holds {low if low < 0 else high}, but {size_name}={size}; "
+                f"{name} holds {low if low < 0 else high}, but {size_name} is {size}; "
                 f"pass values from 0 to {size - 1}"
             )

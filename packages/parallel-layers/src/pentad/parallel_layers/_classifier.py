@@ -68,27 +68,22 @@ class Classifier(Layer):
             self._check_shared(weight, weight_initializer, dtype, device)
             dtype, device = weight.dtype, weight.device
         self.weight = weight
-        self.register_parameter("bias", None)
-        if bias:
-            layout = (Cut(self.num_classes, mode.roles(self._split).n),)
-            self.bias = self._new_parameter(
-                "bias", layout, bias_initializer, (self.in_features, None), dtype, device
-            )
+        outputs = Cut(self.num_classes, mode.roles(self._split).n)
+        self.bias = self._new_bias(bias, outputs, bias_initializer, self.in_features, dtype, device)
         self._finish()
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return the logits."""
         _checks.features(x, "in_features", self.in_features)
-        inputs, bias = self._block(x), self.bias
-        factor = Factor(self._block(self.weight), None if bias is None else self._block(bias))
+        inputs = self._block(x)
+        factor = Factor(self._block(self.weight), self._optional(self.bias))
         (y,) = product(self._grid._mode, self._grid._transport, self._split, inputs, [factor])
         return self._output(y, self.gather_output)
 
     def extra_repr(self) -> str:
         """The sizes and options."""
-        text = f"in_features={self.in_features}, num_classes={self.num_classes}"
-        text += f", bias={self.bias is not None}, vocab_parallel_limit={self.vocab_parallel_limit}"
-        return text + (", gather_output=True" if self.gather_output else "")
+        options = "bias", "vocab_parallel_limit", "gather_output"
+        return self._describe("in_features", "num_classes", *options)
 
     def _check_shared(
         self, weight: object, initializer: Initializer, dtype: torch.dtype | None, device: Device

@@ -63,6 +63,11 @@ class Edges:
         return DTensor(local.detach().contiguous(), spec, requires_grad=False)
 
 
+def edges_of(tensor: DTensor) -> Edges:
+    """The edges of a DTensor's own mesh, for when no grid is at hand."""
+    return Edges(tensor.device_mesh, connect(tensor.device_mesh, "torch"))
+
+
 def gather(tensor: torch.Tensor) -> torch.Tensor:
     """Return the whole of a DTensor as a plain tensor, on every rank.
 
@@ -85,7 +90,7 @@ def gather(tensor: torch.Tensor) -> torch.Tensor:
     _checks.tensor("tensor", tensor)
     if not isinstance(tensor, DTensor):
         return tensor
-    edges = Edges(tensor.device_mesh, connect(tensor.device_mesh, "torch"))
+    edges = edges_of(tensor)
     block = edges.unwrap(tensor)
     result = edges.whole(block)
     # Never an alias: what was gathered must not change with the next optimizer step.

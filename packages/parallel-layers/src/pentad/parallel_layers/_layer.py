@@ -7,7 +7,7 @@ from torch import nn
 
 from ._fill import Initializer, fill
 from ._grid import Grid, resolve
-from ._layout import Layout, axes_of
+from ._layout import Cut, Layout, axes_of
 from ._mappings import Block, relayout
 from ._parameters import accept_whole_tensors, local_part, place_of, stored_layout
 
@@ -59,6 +59,32 @@ class Layer(nn.Module):
         self._recipes[name] = _Recipe(initializer, grid._parameter_key(), *fans)
         return nn.Parameter(grid._edges.describe(local, layout))
 
+    def _new_bias(
+        self,
+        wanted: bool,
+        cut: Cut,
+        initializer: Initializer,
+        fan_in: int,
+        dtype: torch.dtype | None,
+        device: Device,
+    ) -> nn.Parameter | None:
+        """Make the parameter that will be called "bias", if there is to be one."""
+        self.register_parameter("bias", None)
+        if not wanted:
+            return None
+        return self._new_parameter("bias", (cut,), initializer, (fan_in, None), dtype, device)
+
+    def _describe(self, *names: str) -> str:
+        """List attributes for `extra_repr`, and of tensors only whether they exist."""
+        texts = []
+        for name in names:
+            value = getattr(self, name)
+            if name in self._parameters or name in self._buffers:
+                value = value is not None
+            if value or name not in ("gather_output", "skip_bias_add"):
+                texts.append(f"{name}={value!r}")
+        return ", ".join(texts)
+
     def _finish(self) -> None:
         """End a constructor: initialise, and note the layer for the comparison between ranks."""
         self.reset_parameters()
@@ -70,6 +96,9 @@ class Layer(nn.Module):
         """Take a tensor in the layout that it has."""
         self._grid._check_models()
         return self._grid._edges.unwrap(tensor)
+
+    def _optional(self, tensor: torch.Tensor | None) -> Block | None:
+        return None if tensor is None else self._block(tensor)
 
     def _divided(self, tensor: torch.Tensor) -> Block:
         """Take a tensor as it is, or in the layout between blocks if it is not yet divided."""

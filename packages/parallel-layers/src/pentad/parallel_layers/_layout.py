@@ -142,16 +142,6 @@ def route(place: Place, source: Layout, target: Layout, summed: Axes = ()) -> Ro
     return Route(shape, kept, tuple(sends), tuple(receives), unchanged, unsummed)
 
 
-def missing(mesh_shape: tuple[int, ...], source: Layout, target: Layout) -> int:
-    """Count the elements, over all ranks, that `target` needs and `source` holds elsewhere."""
-    count = 0
-    for place in Place(mesh_shape, (0,) * len(mesh_shape)).along(range(len(mesh_shape))):
-        count += math.prod(place.local_shape(target))
-        for old, _ in _overlaps(place, source, place, target):
-            count -= math.prod(part.stop - part.start for part in old)
-    return count
-
-
 def _overlaps(
     holder: Place, source: Layout, taker: Place, target: Layout
 ) -> Iterator[tuple[Index, Index]]:

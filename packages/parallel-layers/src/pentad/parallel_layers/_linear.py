@@ -72,12 +72,8 @@ class Linear(Layer):
         mode, fans = self._grid._mode, (self.in_features, self.out_features)
         layout = mode.weight(self.out_features, self.in_features, self.split)
         self.weight = self._new_parameter("weight", layout, weight_initializer, fans, dtype, device)
-        self.register_parameter("bias", None)
-        if bias:
-            layout = (Cut(self.out_features, mode.roles(self.split).n),)
-            self.bias = self._new_parameter(
-                "bias", layout, bias_initializer, (self.in_features, None), dtype, device
-            )
+        outputs = Cut(self.out_features, mode.roles(self.split).n)
+        self.bias = self._new_bias(bias, outputs, bias_initializer, self.in_features, dtype, device)
         self._finish()
 
     def forward(self, x: torch.Tensor) -> Any:
@@ -93,11 +89,9 @@ class Linear(Layer):
 
     def extra_repr(self) -> str:
         """The sizes and options."""
-        text = f"in_features={self.in_features}, out_features={self.out_features}"
-        text += f", bias={self.bias is not None}, split={self.split!r}"
-        return text + (", gather_output=True" if self.gather_output else "")
+        options = "bias", "split", "gather_output", "skip_bias_add"
+        return self._describe("in_features", "out_features", *options)
 
     def _factor(self, unit: int = 1) -> Factor:
         """The parameters as blocks, for a product that cuts its outputs at multiples of `unit`."""
-        bias = self.bias
-        return Factor(self._block(self.weight), None if bias is None else self._block(bias), unit)
+        return Factor(self._block(self.weight), self._optional(self.bias), unit)

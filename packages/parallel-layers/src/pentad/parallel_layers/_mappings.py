@@ -22,6 +22,15 @@ class Block(NamedTuple):
     local: torch.Tensor
     layout: Layout
 
+    def with_batch(self) -> "Block":
+        """Put a dimension of size one in front."""
+        return Block(self.local.unsqueeze(0), (Cut(1), *self.layout))
+
+    def without_batch(self, transport: Transport) -> "Block":
+        """Undo `with_batch`, wherever that one row now lies."""
+        rest = self.layout[1:]
+        return Block(relayout(transport, self, (Cut(1), *rest)).local.squeeze(0), rest)
+
 
 def describe(layout: Layout, dtype: torch.dtype) -> str:
     """Name a tensor in words that do not depend on the rank."""

@@ -95,10 +95,8 @@ def product(
             for weight, bias, _, _ in factors
         ]
     if len(x.layout) == 1:
-        batch = Block(x.local.unsqueeze(0), (Cut(1), *x.layout))
-        rows = product(mode, transport, split, batch, factors, unit)
-        rows = [relayout(transport, y, (Cut(1), y.layout[1])) for y in rows]
-        return [Block(y.local.squeeze(0), y.layout[1:]) for y in rows]
+        rows = product(mode, transport, split, x.with_batch(), factors, unit)
+        return [y.without_batch(transport) for y in rows]
     cuts = tuple((factor.weight.layout, factor.unit, factor.parts) for factor in factors)
     plan = schedule(mode, split, shape_of(x.layout), unit, cuts)
     x = relayout(transport, Block(_autocast(x.local), x.layout), plan.x)

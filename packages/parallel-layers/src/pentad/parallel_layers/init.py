@@ -68,8 +68,7 @@ def trunc_normal_(
     mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> _fill.Initializer:
     """Draw from a normal distribution, restricted to values between `a` and `b`."""
-    if _checks.real("std", std) <= 0:
-        raise ValueError(f"std={std} is not positive; pass more than 0")
+    _checks.positive("std", std)
     if _checks.real("a", a) >= _checks.real("b", b):
         raise ValueError(f"a={a} is not below b={b}; pass the lower bound first")
     shape = _partial(_distributions.truncated, (a - mean) / std, (b - mean) / std)

@@ -1,0 +1,71 @@
+"""The distributed table lookup: each rank answers for its rows, and the answers are summed."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.autograd.function import once_differentiable
+
+from . import _checks
+from ._layout import Layout, axes_of, whole
+from ._mappings import Block, move
+from ._transport import Transport
+
+
+def lookup(
+    transport: Transport, ids: torch.Tensor, table: Block, padding_idx: int | None, target: Layout
+) -> Block:
+    """Return `table[ids]` in the layout `target`. `ids` is whole on every rank."""
+    if ids.dtype not in (torch.int64, torch.int32):
+        raise TypeError(f"the input is {ids.dtype}; pass indices as torch.int64 or torch.int32")
+    _checks.indices("the input", ids, "num_embeddings", table.layout[0].size)
+    if not axes_of(table.layout) and not axes_of(target):
+        return Block(F.embedding(ids, table.local, padding_idx), target)
+    rows = _Lookup.apply(table.local, transport, table.layout, ids, padding_idx, target)
+    return Block(rows, target)
+
+
+class _Lookup(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        table: torch.Tensor,
+        transport: Transport,
+        layout: Layout,
+        ids: torch.Tensor,
+        padding_idx: int | None,
+        target: Layout,
+    ) -> torch.Tensor:
+        source = (*whole(ids.shape), layout[1])
+        ctx.save_for_backward(ids)
+        ctx.lookup = transport, transport.place.span(layout[0]), padding_idx, source, target
+        local, elsewhere = _localize(ids, ctx.lookup[1])
+        if len(table):
+            partial = F.embedding(local, table).masked_fill_(elsewhere.unsqueeze(-1), 0)
+        else:
+            partial = table.new_zeros(*ids.shape, table.shape[1])
+        return move(transport, partial, source, target, tuple(sorted(layout[0].axes)))()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        transport, held, padding_idx, source, target = ctx.lookup
+        (ids,) = ctx.saved_tensors
+        grad = move(transport, grad, target, source)()
+        if not held or not grad.numel():
+            return grad.new_zeros(len(held), grad.shape[-1]), *(None,) * 5
+        # The kernel skips one index as padding. A spare row takes that part, for all to be skipped.
+        local, skipped = _localize(ids, held)
+        if padding_idx is not None:
+            skipped |= ids == padding_idx
+        spare = len(held)
+        rows = torch.ops.aten.embedding_dense_backward(
+            grad, local.masked_fill(skipped, spare), spare + 1, spare, False
+        )
+        return rows[:spare], *(None,) * 5
+
+
+def _localize(ids: torch.Tensor, held: range) -> tuple[torch.Tensor, torch.Tensor]:
+    """Indices into this rank's rows, and where they stand in for another rank's."""
+    elsewhere = (ids < held.start) | (ids >= held.stop)
+    return (ids - held.start).masked_fill_(elsewhere, 0), elsewhere
