@@ -38,11 +38,11 @@ def install(
     )
 
 
-def new_environment(session: nox.Session, folder: Path) -> Path:
+def new_environment(session: nox.Session, folder: Path, base: str = sys.executable) -> Path:
     """Makes an empty environment beside the session's own, and returns its interpreter."""
     shutil.rmtree(folder, ignore_errors=True)
     uv = shutil.which("uv")
-    command = [uv, "venv", "--python", sys.executable] if uv else [sys.executable, "-m", "venv"]
+    command = [uv, "venv", "--python", base] if uv else [base, "-m", "venv"]
     session.run(*command, str(folder), silent=True, external=True)
     return folder / "bin" / "python"
 

@@ -44,6 +44,11 @@ class Package:
     def version(self) -> str:
         return str(self.pyproject["project"]["version"])
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Its `[tool.pentad]` table."""
+        return dict(self.pyproject.get("tool", {}).get("pentad", {}))
+
     def requirements(self) -> list[str]:
         """What a working install needs."""
         project = self.pyproject["project"]
@@ -56,7 +61,7 @@ class Package:
 
     def own_group(self, script: Path) -> str | None:
         """The self-pinned dependency group of a script that cannot use the shared pins."""
-        groups = self.pyproject.get("tool", {}).get("pentad", {}).get("environments", {})
+        groups = self.settings.get("environments", {})
         group: str | None = groups.get(script.relative_to(self.path).as_posix())
         return group
 
