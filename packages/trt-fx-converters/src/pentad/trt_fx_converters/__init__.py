@@ -1,0 +1,30 @@
+"""Converts PyTorch models to TensorRT from their FX graph, and checks the result without a GPU."""
+
+from . import activation
+from ._convert import convert, support
+from ._engine.build import build
+from ._engine.module import Engine, load
+from ._errors import Finding, UnsupportedError
+from ._evaluator import evaluate
+from ._lowering.registry import converter
+from ._network import Network
+from ._report import Report
+from ._source_ir import SourceIR
+from ._verify import verify
+
+__all__ = [
+    "Engine",
+    "Finding",
+    "Network",
+    "Report",
+    "SourceIR",
+    "UnsupportedError",
+    "activation",
+    "build",
+    "convert",
+    "converter",
+    "evaluate",
+    "load",
+    "support",
+    "verify",
+]

@@ -1,0 +1,1 @@
+"""Building engines, storing them, and running them on a GPU."""

@@ -1,0 +1,169 @@
+"""Runs a plan on one GPU."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .. import _trt
+from .._signature import Port, Signature
+from .._trt import trt
+from .file import Contents
+
+_GRAPHS_KEPT = 8
+_ALIGNMENT = 256  # bytes; what TensorRT asks of an address, and a view may not have
+
+
+def common_device(ports: Sequence[Port], tensors: Sequence[torch.Tensor]) -> torch.device:
+    if not tensors:
+        return torch.device("cuda", torch.cuda.current_device())
+    for port, tensor in zip(ports, tensors, strict=True):
+        if tensor.device.type != "cuda" or tensor.device != tensors[0].device:
+            raise ValueError(
+                f"input {port.name!r} is on {tensor.device}: move all inputs to one CUDA device"
+            )
+    return tensors[0].device
+
+
+def bindable(tensor: torch.Tensor) -> torch.Tensor:
+    """`tensor`, or a copy on its device if TensorRT could not read it where it lies."""
+    if tensor.is_contiguous() and not tensor.is_neg() and tensor.data_ptr() % _ALIGNMENT == 0:
+        return tensor
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device).copy_(tensor)
+
+
+class Bindings:
+    """Points an execution context at torch tensors, and tells it of shapes only as they change."""
+
+    def __init__(self, context: Any, signature: Signature, device: torch.device) -> None:
+        self._context, self._signature, self._device = context, signature, device
+        self._input_shapes: list[torch.Size] | None = None
+        self._output_shapes: list[tuple[int, ...]] = []
+        # An empty tensor has a null address, which TensorRT refuses.
+        self._spare = torch.empty(_ALIGNMENT, dtype=torch.uint8, device=device)
+
+    def launch(self, inputs: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
+        """Queues one run on `stream`, and gives the tensors that it will fill."""
+        signature = self._signature
+        with _trt.logged_errors() as errors:
+            self._set_shapes([tensor.shape for tensor in inputs], errors)
+            outputs = [
+                torch.empty(shape, dtype=port.dtype, device=self._device)
+                for port, shape in zip(signature.outputs, self._output_shapes, strict=True)
+            ]
+            ports = [*signature.inputs, *signature.outputs]
+            for port, tensor in zip(ports, [*inputs, *outputs], strict=True):
+                address = (tensor if tensor.numel() else self._spare).data_ptr()
+                if not self._context.set_tensor_address(port.name, address):
+                    raise RuntimeError(f"TensorRT cannot bind {port.name!r}: {' '.join(errors)}")
+            if not self._context.execute_async_v3(stream):
+                raise RuntimeError(f"TensorRT could not run the engine: {' '.join(errors)}")
+        return outputs
+
+    def _set_shapes(self, shapes: list[torch.Size], errors: list[str]) -> None:
+        if shapes == self._input_shapes:
+            return
+        self._input_shapes = None
+        context, signature = self._context, self._signature
+        pairs = zip(signature.inputs, shapes, strict=True)
+        accepted = all(context.set_input_shape(port.name, tuple(shape)) for port, shape in pairs)
+        outputs = [context.get_tensor_shape(port.name) for port in signature.outputs]
+        if (
+            not accepted
+            or errors
+            or any(dims.__len__() < 0 or -1 in tuple(dims) for dims in outputs)
+        ):
+            given = ", ".join(str(tuple(shape)) for shape in shapes)
+            raise ValueError(f"the engine cannot run on shapes {given}: {' '.join(errors)}")
+        self._input_shapes, self._output_shapes = shapes, [tuple(dims) for dims in outputs]
+
+
+@dataclasses.dataclass
+class _Recording:
+    graph: torch.cuda.CUDAGraph
+    inputs: list[torch.Tensor]
+    outputs: list[torch.Tensor]
+    bindings: Bindings  # a graph reads the state of the context that it was recorded from
+
+
+class Runtime:
+    """The deserialized engine of one device, which must be the current one in every call."""
+
+    def __init__(self, contents: Contents, device: torch.device) -> None:
+        self._signature, self._device = contents.signature, device
+        with _trt.logged_errors() as errors:
+            self._runtime = trt.Runtime(_trt.LOGGER)
+            self._engine = self._runtime.deserialize_cuda_engine(contents.plan)
+        if self._engine is None:
+            raise RuntimeError(
+                f"{_trt.FLAVOUR} {_trt.VERSION} cannot load this engine, which version "
+                f"{contents.library_version} built: build it again here. {' '.join(errors)}"
+            )
+        self._bindings: Bindings | None = None
+        self._recordings: collections.OrderedDict[Any, _Recording] = collections.OrderedDict()
+        self._stream: torch.cuda.Stream | None = None
+        self._finished = torch.cuda.Event()
+
+    def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if self._bindings is None:
+            self._bindings = self._new_bindings()
+        stream = self._take_turn()
+        outputs = self._bindings.launch([bindable(each) for each in tensors], stream.cuda_stream)
+        self._end_turn(stream)
+        return outputs
+
+    def replay(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        if torch.cuda.is_current_stream_capturing():  # the caller is recording a larger graph
+            return self.run(tensors)
+        stream = self._take_turn()
+        key = tuple(tensor.shape for tensor in tensors)
+        if key not in self._recordings:
+            self._recordings[key] = self._record(tensors)
+            if len(self._recordings) > _GRAPHS_KEPT:
+                stream.synchronize()
+                self._recordings.popitem(last=False)
+        self._recordings.move_to_end(key)
+        recording = self._recordings[key]
+        for fixed, tensor in zip(recording.inputs, tensors, strict=True):
+            fixed.copy_(tensor)
+        recording.graph.replay()
+        outputs = [each.clone() for each in recording.outputs]
+        self._end_turn(stream)
+        return outputs
+
+    def _record(self, tensors: Sequence[torch.Tensor]) -> _Recording:
+        bindings, graph, side = self._new_bindings(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        with torch.inference_mode(False):  # later calls write to these, in either mode
+            inputs = [each.clone(memory_format=torch.contiguous_format) for each in tensors]
+            side.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(side):
+                # The first run at new shapes does work that cannot be recorded.
+                bindings.launch(inputs, side.cuda_stream)
+            side.synchronize()
+            with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
+                outputs = bindings.launch(inputs, side.cuda_stream)
+        return _Recording(graph, inputs, outputs, bindings)
+
+    def _new_bindings(self) -> Bindings:
+        with _trt.logged_errors() as errors:
+            context = self._engine.create_execution_context()
+        if context is None:
+            raise RuntimeError(f"TensorRT could not prepare the engine: {' '.join(errors)}")
+        return Bindings(context, self._signature, self._device)
+
+    def _take_turn(self) -> torch.cuda.Stream:
+        """A context has one scratch memory, so a run on a new stream waits for the last."""
+        stream = torch.cuda.current_stream()
+        switched = self._stream is not None and stream != self._stream
+        if switched and not torch.cuda.is_current_stream_capturing():
+            stream.wait_event(self._finished)
+        return stream
+
+    def _end_turn(self, stream: torch.cuda.Stream) -> None:
+        if not torch.cuda.is_current_stream_capturing():
+            self._finished.record(stream)
+            self._stream = stream

@@ -1,0 +1,145 @@
+"""Runs the layers that the wanted tensors depend on, in an order that respects their inputs."""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .. import _trt
+from .._network import Network, signature_of
+from .._trt import ILayer, INetworkDefinition, ITensor, trt
+from .kernels import KERNELS, Kernel, type_of
+
+_NARROW_FLOATS = (torch.float16, torch.bfloat16, torch.float8_e4m3fn)
+
+
+def evaluate(network: Network | INetworkDefinition, *inputs: Any) -> tuple[torch.Tensor, ...]:
+    """Computes a network's outputs on the CPU, from its TensorRT layers alone.
+
+    This checks a conversion; it does not stand in for an engine. Each layer is computed in float32
+    and rounded to its own dtype, whereas an engine may fuse layers and round less often.
+
+    Args:
+        network: a `Network`, or a bare `INetworkDefinition`.
+        *inputs: one tensor for each input, or the arguments nested as in the example inputs.
+
+    Returns:
+        The outputs as a flat tuple, on the CPU.
+
+    Raises:
+        ValueError: an input lies outside the profile.
+        RuntimeError: a layer cannot be computed on these inputs. The message names it.
+    """
+    if not isinstance(network, Network | trt.INetworkDefinition):
+        raise TypeError(f"expected a Network, as convert() gives, not {type(network).__name__}")
+    evaluator = Evaluator(network)
+    if not evaluator.outputs:
+        raise ValueError("the network has no outputs: mark one with Network.output")
+    # An output may be a view of an input or of a weight.
+    results = evaluator.run(inputs)
+    return tuple(each.clone(memory_format=torch.contiguous_format) for each in results)
+
+
+@dataclasses.dataclass
+class _Step:
+    layer: ILayer
+    kernel: Kernel
+    inputs: list[ITensor | None]
+    outputs: list[ITensor]
+
+
+class Evaluator:
+    """A network's layers in order, to be run for its outputs and for any tensors `watched`."""
+
+    def __init__(self, network: Network | INetworkDefinition, watched: Iterable[ITensor] = ()):
+        ours = isinstance(network, Network)
+        definition = network.trt if ours else network
+        self._signature = network._signature() if ours else signature_of(network)
+        remembered: Mapping[ITensor, torch.Tensor] = network._constants if ours else {}
+        self._unreadable = {k: v for k, v in remembered.items() if v.dtype in _NARROW_FLOATS}
+        self._inputs = [definition.get_input(i) for i in range(definition.num_inputs)]
+        self.outputs = [definition.get_output(i) for i in range(definition.num_outputs)]
+        layers = [definition.get_layer(i) for i in range(definition.num_layers)]
+        self._steps = self._order(layers, [*self.outputs, *watched])
+
+    def run(
+        self,
+        inputs: Sequence[Any],
+        observe: Callable[[ITensor, torch.Tensor], None] = lambda tensor, value: None,
+    ) -> list[torch.Tensor]:
+        """The outputs. `observe` sees every tensor once, before its memory is let go."""
+        tensors = [each.detach().cpu() for each in self._signature.bind(inputs)]
+        values = dict(zip(self._inputs, tensors, strict=True)) | self._unreadable
+        for tensor, value in values.items():
+            observe(tensor, value)
+        readers = collections.Counter(tensor for step in self._steps for tensor in step.inputs)
+        readers.update(self.outputs)
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for step in self._steps:
+                operands = [None if each is None else values[each] for each in step.inputs]
+                for tensor, value in zip(step.outputs, _compute(step, operands), strict=True):
+                    values[tensor] = value
+                    observe(tensor, value)
+                for tensor in step.inputs:
+                    readers[tensor] -= 1
+                    if not readers[tensor]:
+                        values.pop(tensor, None)
+        return [values[tensor] for tensor in self.outputs]
+
+    def _order(self, layers: list[ILayer], wanted: list[ITensor]) -> list[_Step]:
+        makers = {layer.get_output(i): layer for layer in layers for i in range(layer.num_outputs)}
+        assertions = [layer for layer in layers if type_of(layer) == "ASSERTION"]
+        given = {None, *self._inputs, *self._unreadable}
+        pending = [makers[each] for each in reversed(wanted) if each not in given] + assertions
+        opened: dict[ILayer, _Step] = {}
+        ordered: dict[ILayer, _Step] = {}
+        while pending:  # depth first without recursion, since a network may be thousands deep
+            layer = pending[-1]
+            if layer in opened:
+                ordered.setdefault(pending.pop(), opened[layer])
+            else:
+                step = opened[layer] = _read(layer)
+                needed = (makers[each] for each in reversed(step.inputs) if each not in given)
+                pending += [maker for maker in needed if maker not in opened]
+        return list(ordered.values())
+
+
+def _read(layer: ILayer) -> _Step:
+    kind = type_of(layer)
+    if kind not in KERNELS:
+        raise RuntimeError(f"the evaluator cannot compute {layer.name!r}, a {kind} layer")
+    class_name, kernel = KERNELS[kind]
+    layer.__class__ = getattr(trt, class_name)
+    # An attention is a pair of layers, of which the first holds the inputs.
+    source = layer.attention if kind == "ATTENTION_OUTPUT" else layer
+    inputs = [source.get_input(i) for i in range(source.num_inputs)]
+    return _Step(layer, kernel, inputs, [layer.get_output(i) for i in range(layer.num_outputs)])
+
+
+def _compute(step: _Step, operands: list[torch.Tensor | None]) -> list[torch.Tensor]:
+    wide = [x.float() if x is not None and x.dtype in _NARROW_FLOATS else x for x in operands]
+    try:
+        result = step.kernel(step.layer, *wide)
+        results = [result] if isinstance(result, torch.Tensor) else result
+        return [_stored(*pair) for pair in zip(step.outputs, results, strict=True)]
+    except (RuntimeError, ValueError, IndexError) as error:
+        kind = type_of(step.layer)
+        raise RuntimeError(f"layer {step.layer.name!r} ({kind}) failed: {error}") from error
+
+
+def _stored(tensor: ITensor, value: torch.Tensor) -> torch.Tensor:
+    """`value` in the tensor's dtype, once its shape agrees with what TensorRT inferred."""
+    shape = _trt.shape_of(tensor)
+    if shape is None:
+        raise ValueError("TensorRT finds it invalid")
+    if len(shape) != value.dim() or any(
+        known not in (-1, size) for known, size in zip(shape, value.shape, strict=True)
+    ):
+        raise ValueError(f"it gives shape {tuple(value.shape)}, but TensorRT infers {shape}")
+    if tensor.dtype not in _trt.TO_TORCH:
+        raise ValueError(f"the evaluator cannot compute in {tensor.dtype.name}")
+    return value.to(_trt.TO_TORCH[tensor.dtype])

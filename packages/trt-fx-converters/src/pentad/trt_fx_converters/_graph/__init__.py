@@ -1,0 +1,1 @@
+"""From a model to a functional ATen graph. Nothing here imports TensorRT."""

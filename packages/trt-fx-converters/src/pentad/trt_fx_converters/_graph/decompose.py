@@ -1,0 +1,69 @@
+"""Rewrites one node into simpler operators, with torch's own decompositions."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import OpOverload
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.fx import GraphModule, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from .._errors import Refusal
+from . import nodes, rewrites
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    if not isinstance(op, OpOverload):
+        return None
+    if op._can_decompose():
+        return op.decompose
+    if torch.Tag.nondeterministic_seeded in op.tags:
+        return None
+    return decomposition_table.get(op)
+
+
+def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
+    """A functional graph whose inputs are `node.all_input_nodes`, and which computes `node`."""
+    sources = node.all_input_nodes
+    fakes = [source.meta.get("val") for source in sources]
+
+    def call(*values: Any) -> Any:
+        lookup = dict(zip(sources, values, strict=True)).__getitem__
+        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
+        result = function(*args, **kwargs)
+        if result is NotImplemented:
+            raise Refusal("there is no converter for it")
+        return result
+
+    mode = detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
+    shapes = mode.shape_env
+    # A new guard would be an assumption about sizes that the user's bounds do not grant.
+    guarded = shapes.error_on_new_guards() if shapes else contextlib.nullcontext()
+    try:
+        with mode, guarded, enable_python_dispatcher(), torch.no_grad():
+            # Two nodes may hold one fake tensor, which tracing would take for one input.
+            fakes = [each.detach() if isinstance(each, torch.Tensor) else each for each in fakes]
+            module: GraphModule = make_fx(call)(*fakes)
+            if not rewrites.remove_mutation(module.graph):
+                module = make_fx(dispatch_functionalize(call, FunctionalTensorMode()))(*fakes)
+    except Refusal:
+        raise
+    except Exception as error:  # torch's decompositions fail in many ways, and all mean the same
+        summary = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise Refusal(
+            f"there is no converter for it, and decomposing it fails: {summary}"
+        ) from error
+    if len(nodes.tensors_in(nodes.example(module.graph.output_node().args))) != len(
+        nodes.tensors_in(node.meta.get("val"))
+    ):
+        raise Refusal("there is no converter for it")
+    rewrites.remove_dead_nodes(module.graph)
+    return module

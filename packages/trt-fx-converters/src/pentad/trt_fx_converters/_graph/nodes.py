@@ -1,0 +1,77 @@
+"""Questions about one FX node."""
+
+from __future__ import annotations
+
+import operator
+import os
+import re
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+from torch.utils import _pytree as pytree
+
+from .._errors import Finding
+
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+)[^\n]*(?:\n {4}(?P<code>[^\n]*))?')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def example(value: Any) -> Any:
+    """`value` with each node replaced by the fake result that tracing recorded for it."""
+    return torch.fx.node.map_arg(value, lambda node: node.meta.get("val"))
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def arguments(node: Node) -> dict[str, Any]:
+    """Every argument of an ATen call by name, in the schema's order, with defaults filled in."""
+    schema = node.target._schema  # type: ignore[union-attr]
+    return {
+        each.name: node.args[index]
+        if index < len(node.args)
+        else node.kwargs.get(each.name, each.default_value)
+        for index, each in enumerate(schema.arguments)
+    }
+
+
+def is_item(node: Node) -> bool:
+    return node.target is operator.getitem
+
+
+def data_symbols(value: Any) -> set[sympy.Symbol]:
+    """The symbols in these sizes and numbers that stand for the contents of a tensor."""
+    found: set[sympy.Symbol] = set()
+    for leaf in pytree.tree_leaves(value):
+        for size in leaf.shape if isinstance(leaf, torch.Tensor) else [leaf]:
+            if isinstance(size, SYMBOLIC):
+                found |= {s for s in size.node.expr.free_symbols if s.name.startswith(("u", "zu"))}
+    return found
+
+
+def source_line(node: Node) -> str:
+    """The innermost frame outside torch, or the innermost of all for a model made of its layers."""
+    frames = list(_FRAME.finditer(node.meta.get("stack_trace") or ""))
+    if not frames:
+        return ""
+    frame = ([each for each in frames if not each["file"].startswith(_TORCH)] or frames)[-1]
+    place = f"{frame['file']}:{frame['line']}"
+    return f"{place}: {frame['code'].strip()}" if frame["code"] else place
+
+
+def operator_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload | str):
+        return str(target)
+    return str(getattr(target, "__name__", target))
+
+
+def finding(node: Node, reason: str) -> Finding:
+    kind = {"placeholder": "input", "output": "output"}.get(node.op)
+    called = node.meta.get("written_as", node.target)
+    return Finding(node.name, kind or operator_name(called), reason, source_line(node))

@@ -1,0 +1,217 @@
+"""A private, functional copy of a model's graph, with its weights and its inputs described."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, GraphModule, Node
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+from .._errors import Finding
+from .._signature import Axis, Port, Signature, leaves_by_path
+from . import nodes, rewrites
+
+
+@dataclasses.dataclass
+class Program:
+    """What a conversion reads.
+
+    Attributes:
+        graph: free of mutation; its outputs are flat.
+        constants: the weight, or the subgraph, behind each node that is no input.
+        inputs: the port of each tensor input, in order.
+        fixed: the arguments that are no tensors, by path.
+        guards: what tracing assumed of the dynamic sizes.
+        written: for each input or buffer that the model changes in place, its final value.
+        out_spec: how the model nests its outputs.
+    """
+
+    graph: Graph
+    constants: dict[Node, Any]
+    inputs: dict[Node, Port]
+    fixed: dict[str, str] = dataclasses.field(default_factory=dict)
+    guards: list[sympy.Basic] = dataclasses.field(default_factory=list)
+    written: dict[Node, Node] = dataclasses.field(default_factory=dict)
+    out_spec: pytree.TreeSpec | None = None
+    ranges: dict[sympy.Symbol, ValueRanges[Any]] = dataclasses.field(default_factory=dict)
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(list(self.inputs.values()), [], self.fixed)
+
+    def state_changes(self) -> list[Finding]:
+        reason = (
+            "it changes the buffer {}, and an engine keeps no state. If this is a batch norm in "
+            "training mode, call model.eval()"
+        )
+        return [
+            nodes.finding(value, reason.format(target.name))
+            for target, value in self.written.items()
+            if target not in self.inputs
+        ]
+
+
+def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
+    is_exported = isinstance(model, ExportedProgram)
+    if not is_exported and not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            "model must be an nn.Module, an ExportedProgram or a GraphModule, not "
+            f"{type(model).__name__}"
+        )
+    if not isinstance(example_inputs, tuple) and not (is_exported and example_inputs is None):
+        raise TypeError(
+            f"example_inputs must be a tuple of arguments, such as (x,), not "
+            f"{type(example_inputs).__name__}"
+        )
+    if isinstance(model, ExportedProgram):
+        if dynamic_shapes is not None:
+            raise ValueError(
+                "dynamic_shapes cannot change an ExportedProgram: give it to torch.export.export"
+            )
+        return model
+    # Tracing takes a tensor given twice for one input, and would keep a view's odd strides.
+    copies = pytree.tree_map_only(torch.Tensor, fresh_copy, example_inputs)
+    with torch.no_grad():
+        return torch.export.export(model, copies, dynamic_shapes=dynamic_shapes)
+
+
+def fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.layout != torch.strided:
+        raise TypeError(f"an input has layout {tensor.layout}; TensorRT takes dense tensors")
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def examples_of(exported: ExportedProgram, example_inputs: Any) -> tuple[Any, ...] | None:
+    """The examples given, else those saved with the program. Keyword arguments come last."""
+    if example_inputs is not None or exported.example_inputs is None:
+        return example_inputs  # type: ignore[no-any-return]
+    positional, named = exported.example_inputs
+    return (*positional, *named.values())
+
+
+def read(exported: ExportedProgram, example_inputs: Any = None) -> Program:
+    """The program of `exported`, which is left as it was."""
+    program = _copy(exported)
+    if not rewrites.remove_mutation(program.graph):
+        # Only a retrace follows writes through views. It is slow, so it is the last resort.
+        program = _copy(exported.run_decompositions({}))
+        rewrites.remove_mutation(program.graph)
+    rewrites.remove_dead_nodes(program.graph, keep=program.written.values())
+    rewrites.fold_batch_norms(program.graph, program.constants)
+    examples = examples_of(exported, example_inputs)
+    if examples is not None:
+        tensors = program.signature.bind(examples)
+        for (node, port), tensor in zip(program.inputs.items(), tensors, strict=True):
+            shape = [
+                axis._replace(best=size) if isinstance(axis, Axis) else axis
+                for axis, size in zip(port.shape, tensor.shape, strict=True)
+            ]
+            program.inputs[node] = dataclasses.replace(port, shape=tuple(shape))
+    return program
+
+
+def port_of(
+    name: str, fake: torch.Tensor, ranges: dict[sympy.Symbol, ValueRanges[Any]], path: str = ""
+) -> Port:
+    return Port(name, fake.dtype, tuple(axis_of(size, ranges) for size in fake.shape), path)
+
+
+def axis_of(size: Any, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> int | Axis:
+    if isinstance(size, int) or size.node.expr.is_number:
+        return int(size)
+    expression = size.node.expr
+    bounds = bound_sympy(expression, {**size.node.shape_env.var_to_range, **ranges})
+    low = max(int(bounds.lower), 1) if bounds.lower.is_Integer else 1
+    high = int(bounds.upper) if bounds.upper.is_Integer else None
+    best = max(size.node.hint or low, low)
+    return Axis(low, best if high is None else min(best, high), high, str(expression))
+
+
+def _copy(exported: ExportedProgram) -> Program:
+    graph, copies = Graph(), dict[Node, Node]()
+    ranges = {
+        symbol: _usable(bounds)
+        for symbol, bounds in exported.range_constraints.items()
+        if isinstance(symbol, sympy.Symbol)
+    }
+    program = Program(graph, {}, {}, out_spec=exported.call_spec.out_spec, ranges=ranges)
+    results = copy_graph(exported.graph_module, program, copies)
+
+    signature = exported.graph_signature
+    weights = {**exported.state_dict, **exported.constants}
+    paths = iter(_input_paths(exported))
+    by_target: dict[str, Node] = {}
+    placeholders = exported.graph.find_nodes(op="placeholder")
+    for original, spec in zip(placeholders, signature.input_specs, strict=True):
+        node = by_target[spec.target or original.name] = copies[original]
+        value = node.meta.get("val")
+        if spec.kind != InputKind.USER_INPUT:
+            program.constants[node] = weights.get(spec.target or "")
+        elif isinstance(value, torch.Tensor):
+            program.inputs[node] = port_of(original.name, value, ranges, next(paths))
+        elif isinstance(value, nodes.SYMBOLIC):
+            raise ValueError(f"input {original.name!r} is a dynamic number: pass it as a tensor")
+        else:
+            program.constants[node] = getattr(spec.arg, "value", None)
+            program.fixed[next(paths)] = repr(program.constants[node])
+
+    outputs = []
+    for result, output in zip(results, signature.output_specs, strict=True):
+        if output.kind == OutputKind.USER_OUTPUT:
+            outputs.append(result)
+        elif output.target in by_target:
+            program.written[by_target[output.target]] = result
+    graph.output(tuple(outputs))
+    program.guards = guards_of([node.meta["val"] for node in program.inputs])
+    return program
+
+
+def copy_graph(module: GraphModule, program: Program, copies: dict[Node, Node]) -> list[Any]:
+    """Appends the nodes of `module`, opening the blocks that only switch gradients or autocast."""
+    opened: dict[Node, list[Any]] = {}
+    for node in module.graph.nodes:
+        if node in copies:
+            continue
+        if node.op == "output":
+            return pytree.tree_leaves(torch.fx.node.map_arg(node.args[0], copies.__getitem__))
+        if (block := rewrites.transparent_block(node)) is not None:
+            inner = module.get_submodule(str(block[0].target))
+            operands = torch.fx.node.map_arg(block[1:], copies.__getitem__)
+            bound = dict(zip(inner.graph.find_nodes(op="placeholder"), operands, strict=True))  # type: ignore[union-attr,operator,arg-type]
+            opened[node] = copy_graph(inner, program, bound)  # type: ignore[arg-type]
+        elif nodes.is_item(node) and node.args[0] in opened:
+            copies[node] = opened[node.args[0]][node.args[1]]
+        else:
+            copies[node] = program.graph.node_copy(node, copies.__getitem__)
+            if node.op == "get_attr":
+                program.constants[copies[node]] = torch.fx.graph_module._get_attr(
+                    module, node.target
+                )
+    return []
+
+
+def guards_of(fakes: list[Any]) -> list[sympy.Basic]:
+    sizes = [size for fake in nodes.tensors_in(fakes) for size in fake.shape]
+    symbolic = [size for size in sizes if isinstance(size, torch.SymInt)]
+    if not symbolic:
+        return []
+    environment = symbolic[0].node.shape_env
+    return [environment.replace(guard.expr) for guard in environment.guards]
+
+
+def _usable(bounds: ValueRanges[Any]) -> ValueRanges[Any]:
+    """Tracing starts an axis with no stated bounds at 2, though the program runs on 1 as well."""
+    unbounded = bounds.lower == 2 and not bounds.upper.is_Integer
+    return ValueRanges(1, bounds.upper) if unbounded or bounds.lower == 0 else bounds
+
+
+def _input_paths(exported: ExportedProgram) -> list[str]:
+    spec = exported.call_spec.in_spec
+    positional, named = pytree.tree_unflatten(range(spec.num_leaves), spec)
+    return list(leaves_by_path((*positional, *named.values())))

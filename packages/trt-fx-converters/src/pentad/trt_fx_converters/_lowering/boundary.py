@@ -1,0 +1,95 @@
+"""A network's inputs and outputs, and what it assumes of their sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Graph, Node
+from torch.utils._sympy.value_ranges import bound_sympy
+
+from .._errors import Finding, Refusal
+from .._graph import nodes
+from .._graph.program import Program
+from .._layers.value import Value, as_value, check_rank
+from .._network import Network
+from . import dtypes, results
+from .sizes import Sizes
+
+
+def add_inputs(
+    program: Program, network: Network, sizes: Sizes, findings: list[Finding]
+) -> dict[Node, Any]:
+    network._fixed = program.fixed
+    values: dict[Node, Any] = {}
+    for node, port in program.inputs.items():
+        fake = node.meta["val"]
+        try:
+            dtypes.check(port.dtype)
+            check_rank(len(port.shape))
+            value = Value(network, network._add_input(port))
+        except Refusal as refusal:
+            findings.append(nodes.finding(node, str(refusal)))
+            values[node] = results.stand_in(network, node.name, fake)
+            continue
+        if isinstance(fake, torch.Tensor):
+            sizes.learn_shape(fake, value)
+            values[node] = value.to(dtypes.held_as(port.dtype))
+        else:  # a size, which travels as the length of an empty tensor
+            sizes.learn(fake.node.expr, lambda value=value: value.size(0))  # type: ignore[misc]
+            values[node] = fake
+    for formula in sizes.solve():
+        sizes.require(sizes.value(formula).eq(sizes.compute(formula)), f"length = {formula}")
+    for guard in dict.fromkeys(program.guards):
+        _assume(sizes, guard, program.ranges)
+    return values
+
+
+def assume(sizes: Sizes, condition: Any) -> None:
+    """Checks an assertion about sizes. TensorRT cannot check one about values."""
+    if isinstance(condition, torch.SymBool) and not nodes.data_symbols(condition):
+        _assume(sizes, condition.node.expr, {})
+
+
+def _assume(sizes: Sizes, condition: sympy.Basic, ranges: dict[Any, Any]) -> None:
+    # Tracing asks whether an axis is 1 only to choose strides, on which no result depends.
+    about_strides = isinstance(condition, sympy.Ne) and condition.rhs == 1
+    if about_strides or not condition.free_symbols or not sizes.knows(condition):
+        return
+    if ranges and bound_sympy(condition, ranges).lower is sympy.true:
+        return
+    sizes.require(sizes.value(condition), str(condition))
+
+
+def add_outputs(
+    graph: Graph, outputs: Sequence[Any], network: Network, sizes: Sizes, findings: list[Finding]
+) -> None:
+    """Marks each tensor and number. A None has no place among an engine's outputs."""
+    sources: Any = graph.output_node().args[0]
+    for source, output in zip(sources, outputs, strict=True):
+        fake = nodes.example(source)
+        if output is None:
+            continue
+        try:
+            if isinstance(output, nodes.SYMBOLIC):
+                output = sizes.value(output.node.expr)
+            if isinstance(fake, torch.Tensor):
+                dtypes.check(fake.dtype)
+                value = output.to(fake.dtype)
+            elif isinstance(output, Value):
+                value = output
+            elif isinstance(output, int | float):
+                value = as_value(network, output, torch.tensor(output).dtype)
+            else:
+                raise Refusal(f"a {type(output).__name__} cannot be an output")
+            known = output.constant is None if isinstance(output, Value) else False
+            if known and (interval := network.range_of(output.trt)):
+                network.set_range(value.trt, *interval)
+            network._add_output(value.trt)
+        except Refusal as refusal:
+            node = source if isinstance(source, Node) else graph.output_node()
+            findings.append(nodes.finding(node, f"it is an output, and {refusal}"))
+    if not findings and not network.trt.num_outputs:
+        findings.append(nodes.finding(graph.output_node(), "the model returns no tensor"))

@@ -1,0 +1,71 @@
+"""What a built-in converter knows of the node that it converts."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule, Node
+
+from .._graph import nodes
+from .._layers.value import Operand, Value, as_value
+from .._network import Network
+from .dtypes import held_as
+from .quantizer import Quantizer
+
+
+@dataclasses.dataclass
+class Call:
+    """One node on its way into a network.
+
+    Attributes:
+        dtype: the type to compute the first result in. Results are cast on from there.
+        inline: converts a subgraph on these operands.
+    """
+
+    network: Network
+    node: Node
+    name: str
+    dtype: torch.dtype
+    quantizer: Quantizer | None
+    inline: Callable[[GraphModule, Sequence[Any]], Any]
+
+    @property
+    def result(self) -> Any:
+        """The fake result."""
+        return self.node.meta["val"]
+
+    def example(self, position: int) -> Any:
+        """An argument with its tensors fake, which have the graph's dtypes and strides."""
+        return nodes.example(list(nodes.arguments(self.node).values())[position])
+
+    def uses(self, index: int) -> bool:
+        """Whether anything reads this one of the node's results."""
+        return any(not nodes.is_item(user) or user.args[1] == index for user in self.node.users)
+
+    def value(self, operand: Operand, dtype: torch.dtype | None = None) -> Value:
+        """A number or a tensor in the type of the computation."""
+        return as_value(self.network, operand, dtype or self.dtype)
+
+    def constant(self, tensor: torch.Tensor) -> Value:
+        return Value(self.network, tensor)
+
+    def promoted(self, a: Operand, b: Operand) -> tuple[Value, Value]:
+        """The first two arguments in the type that torch compares them in."""
+        stand_ins = {torch.SymInt: 0, torch.SymFloat: 0.0, torch.SymBool: False}
+        examples = [self.example(0), self.example(1)]
+        dtype = torch.result_type(*(stand_ins.get(type(each), each) for each in examples))
+        dtype = torch.float32 if dtype == torch.float64 else held_as(dtype)
+        return self.value(a, dtype), self.value(b, dtype)
+
+    def operand(self, x: Value, channel_axis: int | None = None) -> Value:
+        """An operand of a product, in the network's precision.
+
+        `channel_axis` is that of the output channels, should `x` be a weight.
+        """
+        x = x.to(self.dtype)
+        if self.quantizer is None or not self.dtype.is_floating_point:
+            return x
+        return self.quantizer.quantize(x, self.name, channel_axis)

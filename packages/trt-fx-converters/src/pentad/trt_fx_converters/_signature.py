@@ -1,0 +1,108 @@
+"""The inputs and outputs of a network or an engine, and the check of a call against them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+
+class Axis(NamedTuple):
+    """A dynamic axis. `high` is None if it has no bound; axes of one `name` are equally long."""
+
+    low: int
+    best: int
+    high: int | None
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.low}..{'' if self.high is None else self.high}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Port:
+    """One input or output. `path` locates an input among nested arguments, as in `[0]['ids']`."""
+
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int | Axis, ...]
+    path: str = ""
+
+    def __str__(self) -> str:
+        sizes = ", ".join("?" if size == -1 else str(size) for size in self.shape)
+        return f"{self.name}: {dtype_name(self.dtype)}[{sizes}]"
+
+
+@dataclasses.dataclass
+class Signature:
+    """`fixed` maps the path of each argument that is no tensor to the repr of its one value."""
+
+    inputs: list[Port] = dataclasses.field(default_factory=list)
+    outputs: list[Port] = dataclasses.field(default_factory=list)
+    fixed: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def bind(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        """The tensors of a call in the order of the inputs, each checked against its port."""
+        tensors = self.flatten(arguments)
+        lengths: dict[str, tuple[str, int]] = {}
+        for port, tensor in zip(self.inputs, tensors, strict=True):
+            _check(port, tensor, lengths)
+        return tensors
+
+    def flatten(self, arguments: Sequence[Any]) -> list[Any]:
+        if len(arguments) == len(self.inputs) and all(map(torch.is_tensor, arguments)):
+            return list(arguments)
+        leaves = leaves_by_path(tuple(arguments))
+        for path, expected in self.fixed.items():
+            if path in leaves and (given := repr(leaves.pop(path))) != expected:
+                raise ValueError(
+                    f"argument {path} is {given}, but the conversion fixed it at {expected}: "
+                    "convert again with the new value"
+                )
+        paths = [port.path or f"[{index}]" for index, port in enumerate(self.inputs)]
+        if set(paths) != set(leaves):
+            wanted = "; ".join(map(str, self.inputs))
+            raise TypeError(
+                f"expected {len(paths)} input tensors ({wanted}), as separate arguments or "
+                f"nested like the example, but got {len(leaves)} at {', '.join(leaves) or 'all'}"
+            )
+        return [leaves[path] for path in paths]
+
+
+def leaves_by_path(tree: Any) -> dict[str, Any]:
+    return {pytree.keystr(path): leaf for path, leaf in pytree.tree_flatten_with_path(tree)[0]}
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _check(port: Port, tensor: Any, lengths: dict[str, tuple[str, int]]) -> None:
+    if not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"input {port.name!r} must be a torch.Tensor, not {type(tensor).__name__}")
+    if tensor.dtype != port.dtype:
+        raise TypeError(f"input {port.name!r} has dtype {tensor.dtype}, expected {port.dtype}")
+    if tensor.dim() != len(port.shape):
+        raise ValueError(f"input {port.name!r} has shape {tuple(tensor.shape)}, expected {port}")
+    for index, (size, axis) in enumerate(zip(tensor.shape, port.shape, strict=True)):
+        if isinstance(axis, int):
+            if size != axis:
+                raise ValueError(
+                    f"axis {index} of input {port.name!r} is {size}, outside the profile, which "
+                    f"fixes it at {axis}: convert with dynamic_shapes to let it vary"
+                )
+        elif size < axis.low or (axis.high is not None and size > axis.high):
+            raise ValueError(
+                f"axis {index} of input {port.name!r} is {size}, outside the profile's {axis}: "
+                "convert with wider bounds in dynamic_shapes"
+            )
+        elif axis.name:
+            other, length = lengths.setdefault(axis.name, (port.name, size))
+            if length != size:
+                raise ValueError(
+                    f"axis {index} of input {port.name!r} is {size}, but it shares its length "
+                    f"with an axis of {other!r}, which is {length}"
+                )

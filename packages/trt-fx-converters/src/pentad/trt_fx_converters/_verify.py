@@ -1,0 +1,246 @@
+"""Compares a network with PyTorch, node by node and as a whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.fx import Node
+from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
+
+from . import _convert
+from ._convert import Calibration, Model
+from ._errors import Finding
+from ._evaluator import Evaluator
+from ._graph import nodes
+from ._graph import program as programs
+from ._layers.value import Value
+from ._lowering.walk import Lowering
+from ._report import Report
+from ._trt import ITensor
+
+_TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+_REDUCED_TOLERANCES = {"fp16": 1e-2, "bf16": 6e-2, "int8": 0.2, "fp8": 0.2}
+_ROWS_SHOWN = 10
+
+
+def verify(
+    model: Model,
+    example_inputs: tuple[Any, ...] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    precision: str | None = None,
+    calibration: Calibration | None = None,
+    tolerance: float | None = None,
+) -> Report:
+    """Converts a model, evaluates the network on the example inputs, and compares it with PyTorch.
+
+    Each node is computed by torch from the operands that the network gave it, so an error is laid
+    to the node that made it, and not to those after. The outputs are compared with the eager
+    model's. An error is the largest difference over the largest expected magnitude; under "int8"
+    and "fp8", which clip outliers on purpose, it is the ratio of their root mean squares.
+
+    The arguments are those of `convert`, and:
+
+    Args:
+        tolerance: the largest error allowed. By default 1e-4 in float32, 1e-2 in float16, 6e-2 in
+            bfloat16 and 0.2 when quantized. Integers and booleans must be equal at every node.
+
+    Returns:
+        A report, whose first finding is the first node that differs.
+
+    Raises:
+        UnsupportedError: as `convert` does.
+
+    Example:
+        >>> import torch
+        >>> import pentad.trt_fx_converters as tfc
+        >>> tfc.verify(torch.nn.Softplus(beta=2), (torch.randn(5),)).ok
+        True
+    """
+    _convert.check_options(precision, calibration)
+    if tolerance is not None and not tolerance >= 0:
+        raise ValueError(f"tolerance={tolerance} must be 0 or more")
+    exported = programs.export(model, example_inputs, dynamic_shapes)
+    examples = programs.examples_of(exported, example_inputs)
+    if examples is None:
+        raise ValueError("this ExportedProgram holds no example inputs: pass example_inputs")
+    results: dict[Node, Any] = {}
+    program = programs.read(exported, examples)
+    lowering = _convert.lower(program, precision, calibration, results.__setitem__)
+    comparison = _Comparison(lowering, results, tolerance)
+    outputs = comparison.evaluate(examples)
+    for node in results:
+        comparison.check_node(node)
+    comparison.check_outputs(outputs, _eager(model, examples))
+    return comparison.report()
+
+
+def _eager(model: Model, examples: tuple[Any, ...]) -> list[torch.Tensor]:
+    args = pytree.tree_map_only(torch.Tensor, programs.fresh_copy, examples)
+    kwargs: dict[str, Any] = {}
+    if isinstance(model, ExportedProgram):
+        args, kwargs = pytree.tree_unflatten(pytree.tree_leaves(args), model.call_spec.in_spec)
+        model = model.module()
+    with torch.no_grad():
+        leaves = pytree.tree_leaves(model(*args, **kwargs))
+    return [torch.as_tensor(leaf).cpu() for leaf in leaves if leaf is not None]
+
+
+class _Comparison:
+    def __init__(
+        self, lowering: Lowering, results: dict[Node, Any], tolerance: float | None
+    ) -> None:
+        self.lowering, self.results, self.tolerance = lowering, results, tolerance
+        self.precision = lowering.network.precision
+        self.values: dict[ITensor, torch.Tensor] = {}
+        self.errors: dict[str, float] = {}
+        self.findings: list[Finding] = []
+        self.symbols: dict[Any, Any] = {}
+
+    def evaluate(self, examples: tuple[Any, ...]) -> list[torch.Tensor]:
+        live = _values_in(list(self.results.values()))
+        watched = dict.fromkeys(value.trt for value in live if value.constant is None)
+
+        def keep(tensor: ITensor, value: torch.Tensor) -> None:
+            if tensor in watched:
+                self.values[tensor] = value
+
+        return Evaluator(self.lowering.network, watched).run(examples, keep)
+
+    def actual(self, result: Any, fake: Any) -> Any:
+        """What the network computed for a node, in the types that the graph declares."""
+        if isinstance(fake, list | tuple):
+            return [self.actual(*pair) for pair in zip(result, fake, strict=True)]
+        if not isinstance(result, Value):
+            return result
+        if result.constant is not None:
+            return result.constant
+        value = self.values[result.trt].contiguous()
+        return torch.view_as_complex(value) if fake.is_complex() else value.to(fake.dtype)
+
+    def check_node(self, node: Node) -> None:
+        fake, op = node.meta.get("val"), node.target
+        if node.op != "call_function" or fake is None or not callable(op):
+            return
+
+        def operand(leaf: Any) -> Any:
+            if isinstance(leaf, Node):
+                if leaf in self.symbols:
+                    return self.symbols[leaf]
+                return self.actual(self.results[leaf], leaf.meta.get("val"))
+            return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
+
+        args, kwargs = map_aggregate((node.args, node.kwargs), operand)
+        if isinstance(fake, nodes.SYMBOLIC):
+            self.symbols[node] = op(*args, **kwargs)
+            return
+        is_live = any(value.constant is None for value in _values_in(self.results[node]))
+        if nodes.is_item(node) or not is_live or _is_unpredictable(node):
+            return
+        try:
+            with torch.no_grad():
+                expected = op(*args, **kwargs)
+        except NotImplementedError:  # no CPU kernel; the outputs still check it
+            return
+        except (RuntimeError, IndexError):
+            if self.findings:  # an earlier node has handed it nonsense
+                return
+            raise
+        pairs = zip(
+            *(_as_list(each) for each in (self.actual(self.results[node], fake), expected)),
+            strict=True,
+        )
+        operands = nodes.tensors_in(args)
+        reduced = node.name in self.lowering.inexact
+        for actual, wanted in pairs:
+            if actual is not None:
+                self.compare(node, node.name, actual, wanted, reduced, _floor(operands))
+
+    def check_outputs(self, outputs: list[torch.Tensor], expected: list[torch.Tensor]) -> None:
+        last = self.lowering.program.graph.output_node()
+        sources: Any = last.args[0]
+        kept = [source for source in sources if source is not None]
+        for index, (source, actual, wanted) in enumerate(zip(kept, outputs, expected, strict=True)):
+            node = source if isinstance(source, Node) else last
+            self.compare(node, f"output {index}", actual, wanted, True, 0.0)
+
+    def compare(
+        self,
+        node: Node,
+        label: str,
+        actual: torch.Tensor,
+        expected: torch.Tensor,
+        reduced: bool,
+        floor: float,
+    ) -> None:
+        allowed = _TOLERANCES.get(expected.real.dtype, 0.0)
+        if reduced and self.precision:
+            allowed = max(allowed, _REDUCED_TOLERANCES[self.precision])
+        if self.tolerance is not None and allowed:
+            allowed = self.tolerance
+        error = _error(actual, expected, floor, reduced and self.precision in ("int8", "fp8"))
+        self.errors[label] = max(error, self.errors.get(label, 0.0))
+        if error > allowed and all(each.node != node.name for each in self.findings):
+            subject = "it" if label == node.name else f"as {label}, it"
+            reason = f"{subject} differs from PyTorch by {error:.3g}, where {allowed:g} is allowed"
+            self.findings.append(nodes.finding(node, reason))
+
+    def report(self) -> Report:
+        if self.findings:
+            lines = ["The network differs from PyTorch, first at:"]
+            lines += [f"  {each}" for each in self.findings[:_ROWS_SHOWN]]
+        else:
+            lines = ["The network agrees with PyTorch."]
+        worst = sorted(self.errors.items(), key=lambda row: -row[1])[:_ROWS_SHOWN]
+        width = max(len(name) for name, _ in worst)
+        lines += ["Largest relative errors:", *(f"  {n:<{width}}  {e:.2e}" for n, e in worst)]
+        return Report(tuple(self.findings), self.errors, "\n".join(lines))
+
+
+def _values_in(result: Any) -> Iterator[Value]:
+    return (leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Value))
+
+
+def _as_list(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _is_unpredictable(node: Node) -> bool:
+    """Random or uninitialised, or reading memory whose layout the network does not keep."""
+    name = getattr(node.target, "__name__", "")
+    return name.startswith(("rand", "empty", "new_empty", "as_strided"))
+
+
+def _floor(operands: list[torch.Tensor]) -> float:
+    """The least scale that a result is held to: one that cancels to nothing is all rounding."""
+    floats = [each for each in operands[:1] if each.is_floating_point() and each.numel()]
+    return 0.01 * min(float(floats[0].abs().nan_to_num(0.0).max()), 1.0) if floats else 0.0
+
+
+def _error(actual: torch.Tensor, expected: torch.Tensor, floor: float, on_average: bool) -> float:
+    if actual.shape != expected.shape:
+        return math.inf
+    if expected.is_complex():
+        actual, expected = (torch.view_as_real(x.resolve_conj()) for x in (actual, expected))
+    if not expected.is_floating_point():  # the share of elements that differ
+        return float((actual != expected).sum()) / max(expected.numel(), 1)
+    finite = expected.isfinite()
+    actual, expected = actual.double(), expected.double()
+    if not finite.all():
+        if not torch.allclose(actual[~finite], expected[~finite], equal_nan=True):
+            return math.inf
+        actual, expected = actual[finite], expected[finite]
+    if not expected.numel():
+        return 0.0
+    difference, scale = (
+        float(x.square().mean().sqrt() if on_average else x.abs().max())
+        for x in (actual - expected, expected)
+    )
+    if difference == 0:
+        return 0.0
+    return difference / max(scale, floor, 1e-30) if math.isfinite(difference) else math.inf
