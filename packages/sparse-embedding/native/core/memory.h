@@ -1,0 +1,78 @@
+// Arrays that grow without copying, and scratch space that is not zeroed.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "core/base.h"
+
+namespace pentad {
+
+// Zeroed bytes, aligned to a cache line. A large region is an anonymous mapping on huge pages: it
+// grows by moving page tables, and only the pages that are touched take memory.
+class Region {
+ public:
+  Region() = default;
+  Region(Region&& other) noexcept { swap(other); }
+  Region& operator=(Region&& other) noexcept {
+    swap(other);
+    return *this;
+  }
+  ~Region();
+
+  // Makes room for at least `bytes` and keeps the contents, or throws std::bad_alloc.
+  void grow(size_t bytes);
+  void* data() const { return data_; }
+  size_t size() const { return size_; }
+
+ private:
+  void swap(Region& other) {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
+
+  void* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+template <typename T>
+class Array {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  void reserve(size_t count) {
+    const size_t bytes = count * sizeof(T), held = region_.size();
+    if (bytes > held) region_.grow(bytes > held + held / 2 ? bytes : held + held / 2);
+  }
+  size_t capacity() const { return region_.size() / sizeof(T); }
+  T* data() const { return static_cast<T*>(region_.data()); }
+  T& operator[](size_t i) const { return data()[i]; }
+
+ private:
+  Region region_;
+};
+
+// An uninitialized array for the length of one call.
+template <typename T>
+class Scratch {
+ public:
+  Scratch() = default;
+  explicit Scratch(size_t count) : items_(new T[count]), size_(count) {}
+  T* data() const { return items_.get(); }
+  size_t size() const { return size_; }
+  T& operator[](size_t i) const { return items_[i]; }
+
+ private:
+  std::unique_ptr<T[]> items_;
+  size_t size_ = 0;
+};
+
+// Makes sure that `extra` more push_backs cannot throw, at amortized constant cost.
+template <typename Vector>
+void reserve_more(Vector& items, size_t extra) {
+  const size_t needed = items.size() + extra;
+  if (needed > items.capacity()) items.reserve(needed + items.size() / 2);
+}
+
+}  // namespace pentad

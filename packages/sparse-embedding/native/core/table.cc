@@ -1,0 +1,202 @@
+// The calls that manage a table. Those of a step are in table_step.cc.
+#include "core/table.h"
+
+#include "core/batch.h"
+
+namespace pentad {
+
+Table::Table(Config config, FirstRows first_rows, ThreadPool& pool)
+    : config_(std::move(config)),
+      pool_(pool),
+      ledger_(config_.dim),
+      contents_(std::make_unique<Contents>(config_, pool)) {
+  contents_->first_rows = std::make_shared<FirstRows>(std::move(first_rows));
+}
+
+void Table::assign(Span<const Key> given, const float* rows, DeviceRecords current) {
+  Scratch<int32_t> inverse(given.size);
+  const std::vector<Key> keys = distinct(given, inverse.data(), pool_);
+  Scratch<const float*> sources(keys.size());
+  const size_t dim = config_.dim;
+  for (size_t i = 0; i < given.size; ++i) sources[inverse[i]] = rows + i * dim;
+
+  WriteLock lock(*this);
+  Contents& contents = *contents_;
+  contents.tiers.compact();
+  const Located located = locate(keys);
+  std::vector<Move> moves;
+  std::vector<Key> new_keys;
+  for (uint32_t i = 0; i < keys.size(); ++i) {
+    moves.push_back(Move{keys[i], i, located.ids[i], located.places[i]});
+    if (located.ids[i] == kAbsent) new_keys.push_back(keys[i]);
+  }
+  Directory::Insertion insertion = contents.directory.prepare(std::move(new_keys), pool_);
+  const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
+    copy_floats(row, sources[move.item], dim);
+    if (move.is_new()) config_.rule.reset(state, dim);
+  };
+  Tiers::Transfer transfer =
+      contents.tiers.stage(std::move(moves), Tiers::Intent::kRewrite, current, edit);
+
+  contents.directory.insert(insertion, kNoTime, pool_);
+  size_t next = 0;
+  for (Move& move : transfer.moves) {
+    if (move.id == kAbsent) move.id = insertion.ids[next++];
+    Entry& entry = contents.directory[move.id];
+    if (move.is_new()) entry.seen = contents.clock();
+    entry.place.changed = true;
+  }
+  contents.tiers.commit(transfer, edit);
+}
+
+std::vector<Key> Table::drop(const std::vector<EntryId>& ids) {
+  Contents& contents = *contents_;
+  std::vector<Key> lost_rows;
+  size_t saved = 0;
+  for (EntryId id : ids) {
+    const Entry& entry = contents.directory[id];
+    if (entry.place.has_row()) lost_rows.push_back(entry.key);
+    saved += entry.place.saved;
+  }
+  reserve_more(contents.removed, saved);
+  ledger_.forget(lost_rows);
+  for (EntryId id : ids) {
+    const Entry& entry = contents.directory[id];
+    if (entry.place.saved) contents.removed.push_back(entry.key);
+    contents.tiers.release(entry.place);
+    contents.directory.erase(id);
+  }
+  return lost_rows;
+}
+
+std::vector<Key> Table::remove(Span<const Key> keys) {
+  WriteLock lock(*this);
+  std::vector<EntryId> ids(keys.size);
+  contents_->directory.find(keys, ids.data());
+  std::sort(ids.begin(), ids.end());
+  ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
+  if (!ids.empty() && ids.back() == kAbsent) ids.pop_back();
+  return drop(ids);
+}
+
+std::vector<Key> Table::evict() {
+  WriteLock lock(*this);
+  const Contents& contents = *contents_;
+  const int64_t threshold = contents.policy.eviction_threshold, clock = contents.clock();
+  if (threshold < 0) return {};
+  std::vector<EntryId> ids;
+  for (EntryId id = 0; id < contents.directory.end(); ++id) {
+    const Entry& entry = contents.directory[id];
+    if (entry.place.tier == Tier::kUnused || entry.seen > clock) continue;
+    const uint64_t idle = uint64_t(clock) - uint64_t(entry.seen);
+    if (idle >= uint64_t(threshold) && !(config_.flags(entry.key) & kPadding)) ids.push_back(id);
+  }
+  return drop(ids);
+}
+
+void Table::items(Span<const float> device,
+                  const std::function<std::pair<Key*, float*>(size_t)>& allocate) const {
+  std::shared_lock lock(readers_);
+  const Directory& directory = contents_->directory;
+  std::vector<std::pair<Key, Place>> held;
+  held.reserve(contents_->tiers.size());
+  for (EntryId id = 0; id < directory.end(); ++id) {
+    if (directory[id].place.has_row()) held.emplace_back(directory[id].key, directory[id].place);
+  }
+  std::sort(held.begin(), held.end(), [](auto& a, auto& b) { return a.first < b.first; });
+  const auto [keys, rows] = allocate(held.size());
+  std::vector<Place> places(held.size());
+  std::vector<float*> out(held.size());
+  for (size_t i = 0; i < held.size(); ++i) {
+    keys[i] = held[i].first;
+    places[i] = held[i].second;
+    out[i] = rows + i * config_.dim;
+  }
+  contents_->tiers.read(places, out, config_.dim, device);
+}
+
+Stats Table::stats() const {
+  std::shared_lock lock(readers_);
+  const Contents& contents = *contents_;
+  const Tiers& tiers = contents.tiers;
+  Stats stats;
+  stats.rows = tiers.size();
+  stats.device_rows = tiers.device.size();
+  stats.memory_rows = tiers.memory.size();
+  stats.disk_rows = tiers.disk_size();
+  stats.waiting_ids = contents.directory.size() - tiers.size();
+  stats.step = contents.step;
+  stats.clock = contents.clock();
+  stats.access_threshold = contents.policy.access_threshold;
+  stats.eviction_threshold = contents.policy.eviction_threshold;
+  stats.faae_coefficient = contents.policy.coefficient;
+  stats.memory_bytes = contents.directory.bytes() + tiers.memory_bytes();
+  stats.disk_bytes = tiers.disk_bytes();
+  stats.hits = hits_;
+  stats.misses = misses_;
+  stats.rows_to_device = tiers.rows_to_device;
+  stats.rows_from_device = tiers.rows_from_device;
+  stats.pending_gradients = ledger_.size();
+  stats.last_save = contents.last_save;
+  return stats;
+}
+
+std::shared_ptr<const FirstRows> Table::first_rows() const {
+  std::shared_lock lock(readers_);
+  return contents_->first_rows;
+}
+
+void Table::device_slots(Span<const Key> keys, int32_t* slots) const {
+  std::shared_lock lock(readers_);
+  const Located located = locate(keys);
+  for (size_t i = 0; i < keys.size; ++i) {
+    slots[i] = located.places[i].tier == Tier::kDevice ? int32_t(located.places[i].at) : -1;
+  }
+}
+
+Inbound Table::inbound() const {
+  std::shared_lock lock(readers_);
+  return contents_->tiers.inbound;
+}
+
+void Table::confirm_inbound() {
+  WriteLock lock(*this);
+  contents_->tiers.inbound = Inbound{};
+}
+
+uint32_t Table::save(Sink& sink, Span<const float> device, uint64_t since, uint64_t name) {
+  std::lock_guard turn(writer_);
+  Contents& contents = *contents_;
+  if (since != 0 && since != contents.last_save) {
+    throw Error(Fault::kMisuse, "the table was saved or loaded by another thread during this save");
+  }
+  const uint32_t checksum = write_checkpoint(config_, contents, device, since != 0, sink);
+  if (name != 0) {
+    std::lock_guard lock(readers_);
+    mark_saved(contents, name);
+  }
+  return checksum;
+}
+
+void Table::skip_save(uint64_t name) {
+  WriteLock lock(*this);
+  mark_saved(*contents_, name);
+}
+
+void Table::begin_load(const std::vector<Source>& newest_first, Share share, uint64_t name) {
+  std::unique_ptr<Contents> loaded = read_checkpoint(config_, newest_first, share, pool_);
+  if (name != 0) mark_saved(*loaded, name);
+  std::lock_guard turn(writer_);
+  loaded_.swap(loaded);
+}
+
+void Table::finish_load(bool accept) {
+  std::unique_ptr<Contents> spare;  // Freed after the lock is released.
+  WriteLock lock(*this);
+  spare.swap(loaded_);
+  if (!accept || !spare) return;
+  contents_.swap(spare);
+  ledger_.forget_all();
+}
+
+}  // namespace pentad

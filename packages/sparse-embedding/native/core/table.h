@@ -1,0 +1,108 @@
+// One worker's table. Each call happens whole or, by throwing, not at all, and any thread may call.
+#pragma once
+
+#include <shared_mutex>
+
+#include "core/checkpoint.h"
+#include "core/ledger.h"
+
+namespace pentad {
+
+// The distinct ids of a training lookup.
+struct Batch {
+  Span<const Key> keys;
+  Span<const int32_t> counts{};   // Occurrences of each.
+  Span<const int64_t> times{};    // The latest timestamp of each, or empty.
+  int64_t latest_time = kNoTime;  // Over all workers.
+  Policy policy{};
+};
+
+// Where a lookup writes, one item per id. A row on the device is left unwritten.
+struct Found {
+  float* rows;
+  uint8_t* flags;
+  int32_t* slots = nullptr;  // The device slot or -1; needed with a device tier only.
+};
+
+struct Stats {
+  int64_t rows, device_rows, memory_rows, disk_rows, waiting_ids, step, clock;
+  int64_t access_threshold, eviction_threshold, faae_coefficient, memory_bytes, disk_bytes;
+  int64_t hits, misses, rows_to_device, rows_from_device, pending_gradients, last_save;
+};
+
+class Table {
+ public:
+  Table(Config config, FirstRows first_rows, ThreadPool& pool);
+
+  const Config& config() const { return config_; }
+  Ledger& ledger() { return ledger_; }
+
+  // Changes nothing. An id without a row reads its first row.
+  void read(Span<const Key> keys, Found found) const;
+  // Counts, admits and refreshes. `leaving` holds the records of the slots from make_way().
+  void train(const Batch& batch, DeviceRecords leaving, Found found);
+  // Throws if train() would find the table full.
+  void check_room(const Batch& batch);
+  // One step of the rule on distinct keys. The caller updates the rows of `on_device` itself.
+  void update(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
+              float learning_rate, float scale);
+
+  // The last row given for an id wins. Old rows keep their optimizer state.
+  void assign(Span<const Key> keys, const float* rows, DeviceRecords current);
+  // Both return the ids that lost a row.
+  std::vector<Key> remove(Span<const Key> keys);
+  std::vector<Key> evict();
+  // Calls allocate(count) once, and fills what it returns with the keys, ascending, and their rows.
+  void items(Span<const float> device,
+             const std::function<std::pair<Key*, float*>(size_t)>& allocate) const;
+  Stats stats() const;
+  std::shared_ptr<const FirstRows> first_rows() const;
+
+  // The device slots to empty for train(batch).
+  std::vector<uint32_t> make_way(const Batch& batch);
+  void device_slots(Span<const Key> keys, int32_t* slots) const;
+  Inbound inbound() const;
+  void confirm_inbound();
+
+  // Writes the changes since the save named `since`, or everything if that is zero. A non-zero
+  // `name` makes this the save that later changes are relative to. Returns the checksum.
+  uint32_t save(Sink& sink, Span<const float> device, uint64_t since, uint64_t name);
+  // The same without writing, for a copy of a table that another worker saves.
+  void skip_save(uint64_t name);
+  // Builds what the sources hold beside the table, for finish_load() to swap in or discard.
+  void begin_load(const std::vector<Source>& newest_first, Share share, uint64_t name);
+  void finish_load(bool accept);
+
+ private:
+  struct Located;
+  struct Survey;
+  struct WriteLock {
+    explicit WriteLock(const Table& table) : turn(table.writer_), lock(table.readers_) {}
+    std::lock_guard<std::mutex> turn;
+    std::lock_guard<std::shared_mutex> lock;
+  };
+
+  Located locate(Span<const Key> keys) const;
+  Survey survey(const Batch& batch, const Located& located);
+  void read_without_memory(Span<const Key> keys, const Located& located, Span<const uint32_t> items,
+                           Found found) const;
+  void advance_clock(int64_t time) noexcept;
+  std::vector<Key> drop(const std::vector<EntryId>& ids);
+
+  const Config config_;
+  ThreadPool& pool_;
+  Ledger ledger_;
+  // A save holds only `writer_`, so that inference goes on beside it.
+  mutable std::mutex writer_;
+  mutable std::shared_mutex readers_;
+  std::unique_ptr<Contents> contents_, loaded_;
+  int64_t hits_ = 0, misses_ = 0;
+};
+
+// What the directory says of each key of a call. An unknown key has Tier::kUnused.
+struct Table::Located {
+  Scratch<EntryId> ids;
+  Scratch<Place> places;
+};
+
+}  // namespace pentad

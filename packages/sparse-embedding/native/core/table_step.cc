@@ -1,0 +1,240 @@
+// The calls of a training or serving step.
+#include "core/table.h"
+
+namespace pentad {
+namespace {
+
+constexpr size_t kKeyGrain = 2048;
+constexpr uint64_t kLargestCount = (uint64_t{1} << 56) - 1;
+
+uint64_t count_after(Place place, int32_t occurrences, int64_t coefficient) {
+  const uint64_t before = place.tier == Tier::kWaiting ? uint64_t{place.at} : 0;
+  return std::min(before + uint64_t(occurrences) * uint64_t(coefficient), kLargestCount);
+}
+
+// Copies the rows that are in memory, and describes every item of [begin, end).
+PENTAD_VECTORIZED void copy_rows(const Config& config, const Tiers& tiers, Span<const Key> keys,
+                                 const Place* places, size_t begin, size_t end, Found found) {
+  const size_t dim = config.dim;
+  for (size_t i = begin; i < end; ++i) {
+    if (i + kLookahead < end && places[i + kLookahead].tier == Tier::kMemory) {
+      prefetch_row(tiers.row(places[i + kLookahead].at), dim);
+    }
+    const Place place = places[i];
+    if (place.tier == Tier::kMemory) {
+      const float* from = tiers.row(place.at);
+      float* to = found.rows + i * dim;
+      for_lanes(dim, [=](size_t j) { to[j] = from[j]; });
+    }
+    found.flags[i] = config.flags(keys[i]) | (place.has_row() ? kHasRow : 0);
+    if (found.slots) found.slots[i] = place.tier == Tier::kDevice ? int32_t(place.at) : -1;
+  }
+}
+
+}  // namespace
+
+// What a training lookup has to do for the ids that are not in the top tier.
+struct Table::Survey {
+  std::vector<Move> moves;
+  std::vector<uint32_t> unknown, waiting;  // Positions in the batch; they overlap.
+  size_t new_rows = 0;
+};
+
+Table::Located Table::locate(Span<const Key> keys) const {
+  const Directory& directory = contents_->directory;
+  Located located{Scratch<EntryId>(keys.size), Scratch<Place>(keys.size)};
+  pool_.split(keys.size, kKeyGrain, [&](size_t begin, size_t end) {
+    directory.find({keys.data + begin, end - begin}, &located.ids[begin]);
+    for (size_t i = begin; i < end; ++i) {
+      located.places[i] = located.ids[i] == kAbsent ? Place{} : directory[located.ids[i]].place;
+    }
+  });
+  return located;
+}
+
+// Writes the rows of those `items` that are on disk or have no row.
+void Table::read_without_memory(Span<const Key> keys, const Located& located,
+                                Span<const uint32_t> items, Found found) const {
+  std::vector<Place> on_disk;
+  std::vector<float*> out;
+  for (uint32_t i : items) {
+    if (located.places[i].tier != Tier::kDisk) continue;
+    on_disk.push_back(located.places[i]);
+    out.push_back(found.rows + i * config_.dim);
+  }
+  contents_->tiers.read(on_disk, out, config_.dim, {});
+  pool_.split(items.size, row_grain(config_.dim), [&](size_t begin, size_t end) {
+    for (size_t k = begin; k < end; ++k) {
+      const size_t i = items[k];
+      if (located.places[i].has_row()) continue;
+      contents_->first_rows->fill(keys[i], found.rows + i * config_.dim);
+    }
+  });
+}
+
+void Table::read(Span<const Key> keys, Found found) const {
+  std::shared_lock lock(readers_);
+  const Located located = locate(keys);
+  std::vector<uint32_t> elsewhere;
+  for (size_t i = 0; i < keys.size; ++i) {
+    if (located.places[i].tier != Tier::kMemory) elsewhere.push_back(i);
+  }
+  read_without_memory(keys, located, elsewhere, found);
+  pool_.split(keys.size, row_grain(config_.dim), [&](size_t begin, size_t end) {
+    copy_rows(config_, contents_->tiers, keys, located.places.data(), begin, end, found);
+  });
+}
+
+Table::Survey Table::survey(const Batch& batch, const Located& located) {
+  Tiers& tiers = contents_->tiers;
+  const Policy policy = contents_->policy.with(batch.policy);
+  const Tier top = tiers.top();
+  tiers.device.begin_call();
+  tiers.memory.begin_call();
+  Survey result;
+  result.moves.reserve(std::count_if(located.places.data(), located.places.data() + batch.keys.size,
+                                     [=](Place place) { return place.tier != top; }));
+  for (uint32_t i = 0; i < batch.keys.size; ++i) {
+    const Place place = located.places[i];
+    if (place.tier == Tier::kDevice) tiers.device.touch(place.at);
+    if (place.tier == Tier::kMemory) tiers.memory.touch(place.at);
+    if (place.tier == top) continue;
+    if (place.tier == Tier::kUnused) result.unknown.push_back(i);
+    if (!place.has_row()) {
+      const int64_t count = count_after(place, batch.counts[i], policy.coefficient);
+      if (count < policy.access_threshold) {
+        result.waiting.push_back(i);
+        continue;
+      }
+      ++result.new_rows;
+    }
+    result.moves.push_back(Move{batch.keys[i], i, located.ids[i], place});
+  }
+  return result;
+}
+
+void Table::check_room(const Batch& batch) {
+  WriteLock lock(*this);
+  contents_->tiers.check_room(survey(batch, locate(batch.keys)).new_rows);
+}
+
+std::vector<uint32_t> Table::make_way(const Batch& batch) {
+  WriteLock lock(*this);
+  Slots& device = contents_->tiers.device;
+  const size_t arriving = survey(batch, locate(batch.keys)).moves.size();
+  return device.coldest(arriving - std::min(arriving, device.room()));
+}
+
+// The first timestamp changes the clock's unit, so ids stamped in steps count as seen just then.
+void Table::advance_clock(int64_t time) noexcept {
+  Contents& contents = *contents_;
+  if (time != kNoTime && contents.latest_time == kNoTime) {
+    for (EntryId id = 0; id < contents.directory.end(); ++id) {
+      contents.directory[id].seen = time;
+      contents.directory[id].place.changed = true;
+    }
+  }
+  contents.latest_time = std::max(contents.latest_time, time);
+}
+
+void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
+  WriteLock lock(*this);
+  Contents& contents = *contents_;
+  Directory& directory = contents.directory;
+  Tiers& tiers = contents.tiers;
+  const size_t dim = config_.dim;
+
+  tiers.compact();
+  Located located = locate(batch.keys);
+  Survey work = survey(batch, located);
+  const size_t misses = work.moves.size(), hits = batch.keys.size - misses - work.waiting.size();
+  std::vector<Key> new_keys(work.unknown.size());
+  for (size_t k = 0; k < new_keys.size(); ++k) new_keys[k] = batch.keys[work.unknown[k]];
+  Directory::Insertion insertion = directory.prepare(std::move(new_keys), pool_);
+  read_without_memory(batch.keys, located, work.waiting, found);
+  const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
+    if (move.is_new()) {
+      contents.first_rows->fill(move.key, row);
+      config_.rule.reset(state, dim);
+    }
+    const bool ends_on_disk = move.to != Tier::kMemory && move.to != Tier::kDevice;
+    if (ends_on_disk) copy_floats(found.rows + move.item * dim, row, dim);
+  };
+  Tiers::Transfer transfer = tiers.stage(std::move(work.moves), Tiers::Intent::kUse, leaving, edit);
+
+  // Nothing fails from here on.
+  contents.policy = contents.policy.with(batch.policy);
+  advance_clock(batch.latest_time);
+  directory.insert(insertion, kNoTime, pool_);
+  for (size_t k = 0; k < work.unknown.size(); ++k) located.ids[work.unknown[k]] = insertion.ids[k];
+  for (size_t k = 0; k < transfer.requested; ++k) {
+    transfer.moves[k].id = located.ids[transfer.moves[k].item];
+  }
+  tiers.commit(transfer, edit);
+  for (uint32_t i : work.waiting) {
+    directory[located.ids[i]].place.at =
+        count_after(located.places[i], batch.counts[i], contents.policy.coefficient);
+  }
+  const int64_t clock = contents.clock();
+  pool_.split(batch.keys.size, row_grain(dim), [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) {
+      if (i + 2 * kLookahead < end) {
+        __builtin_prefetch(&directory[located.ids[i + 2 * kLookahead]].seen);
+      }
+      Entry& entry = directory[located.ids[i]];
+      Place place = located.places[i] = entry.place;
+      entry.seen = std::max(entry.seen, batch.times.empty() ? clock : batch.times[i]);
+      place.changed = true;
+      entry.place = place;
+    }
+    copy_rows(config_, tiers, batch.keys, located.places.data(), begin, end, found);
+  });
+  hits_ += hits;
+  misses_ += misses;
+}
+
+void Table::update(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
+                   float learning_rate, float scale) {
+  WriteLock lock(*this);
+  Contents& contents = *contents_;
+  Tiers& tiers = contents.tiers;
+  const size_t dim = config_.dim;
+  const StepSize size{learning_rate, scale, contents.step + 1};
+
+  tiers.compact();
+  const Located located = locate(keys), updated_there = locate(on_device);
+  std::vector<Move> moves;
+  for (uint32_t i = 0; i < keys.size && tiers.disk_size() != 0; ++i) {
+    if (located.places[i].tier != Tier::kDisk || (config_.flags(keys[i]) & kFrozen)) continue;
+    moves.push_back(Move{keys[i], i, located.ids[i], located.places[i]});
+  }
+  const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
+    const Target target{row, state, gradients + move.item * dim};
+    config_.rule.update({&target, 1}, dim, size);
+  };
+  Tiers::Transfer transfer = tiers.stage(std::move(moves), Tiers::Intent::kRewrite, {}, edit);
+
+  // Nothing fails from here on.
+  tiers.commit(transfer, edit);
+  const auto mark = [&](const Located& rows, size_t i) {
+    if (rows.places[i].has_row() && !rows.places[i].changed) {
+      contents.directory[rows.ids[i]].place.changed = true;
+    }
+  };
+  constexpr size_t kBlock = 1024;
+  pool_.split(keys.size, std::min(kBlock, row_grain(dim)), [&](size_t begin, size_t end) {
+    Target targets[kBlock];
+    size_t count = 0;
+    for (size_t i = begin; i < end; ++i) {
+      const Place place = located.places[i];
+      mark(located, i);
+      if (place.tier != Tier::kMemory || (config_.flags(keys[i]) & kFrozen)) continue;
+      targets[count++] = Target{tiers.row(place.at), tiers.state(place.at), gradients + i * dim};
+    }
+    config_.rule.update({targets, count}, dim, size);
+  });
+  for (size_t i = 0; i < on_device.size; ++i) mark(updated_there, i);
+  ++contents.step;
+}
+
+}  // namespace pentad

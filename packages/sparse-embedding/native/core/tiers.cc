@@ -1,0 +1,259 @@
+#include "core/tiers.h"
+
+#include <unordered_map>
+
+namespace pentad {
+namespace {
+
+// The destination of a row that is in use and has no room to rise. On disk, it is only read.
+constexpr Tier kStays = Tier::kWaiting;
+
+bool is_staged(const Move& move) {
+  if (move.to == kStays) return move.from.tier == Tier::kDisk;
+  return move.to != Tier::kMemory || !move.is_new();
+}
+
+}  // namespace
+
+Tiers::Tiers(const Config& config, Directory& directory, ThreadPool& pool)
+    : device(config.device_rows, config.device_rows != 0),
+      memory(config.memory_rows, config.disk_rows != 0),
+      config_(config),
+      directory_(directory),
+      pool_(pool),
+      state_width_(config.width() - config.dim),
+      row_stride_(config.fused ? config.width() : config.dim) {
+  if (config.disk_rows != 0) disk_.emplace(config.folders, config.width());
+}
+
+void Tiers::check_room(size_t new_rows) const {
+  if (size() + new_rows <= config_.capacity()) return;
+  throw Error(Fault::kExhausted,
+              "the table is full: it holds " + std::to_string(size()) + " of " +
+                  std::to_string(config_.capacity()) + " rows, and " + std::to_string(new_rows) +
+                  " more are needed. Evict or remove ids, or raise a vocabulary size");
+}
+
+Move Tiers::push_down(EntryId id) const {
+  if (id == kAbsent) throw Error(Fault::kInvalid, "a device slot to empty holds no row");
+  return Move{directory_[id].key, 0, id, directory_[id].place};
+}
+
+// Fills the tiers from the top. A row goes down only when the tier above is full, so no tier
+// outgrows its size while the total is within the capacity.
+void Tiers::route(std::vector<Move>& moves, Intent intent, DeviceRecords leaving) {
+  const bool use = intent == Intent::kUse;
+  size_t device_room = device.room() + (use ? leaving.slots.size : 0), memory_room = memory.room();
+  for (Move& move : moves) {
+    if (!use && !move.is_new()) {
+      move.to = move.from.tier;
+    } else if (device_room != 0) {
+      move.to = Tier::kDevice;
+      --device_room;
+      memory_room += move.from.tier == Tier::kMemory;
+    } else if (move.from.tier == Tier::kMemory) {
+      move.to = Tier::kMemory;
+    }
+  }
+  if (use) {
+    if (device_room > device.room()) throw Error(Fault::kInvalid, "too many device slots to empty");
+    for (int32_t slot : leaving.slots) moves.push_back(push_down(device.owner(slot)));
+  }
+  const size_t wanted = std::count_if(moves.begin(), moves.end(),
+                                      [](const Move& move) { return move.to == Tier::kUnused; });
+  std::vector<uint32_t> cold;
+  if (use && wanted > memory_room) cold = memory.coldest(wanted - memory_room);
+  memory_room += cold.size();
+  for (Move& move : moves) {
+    if (move.to != Tier::kUnused) continue;
+    move.to = memory_room != 0 ? Tier::kMemory : Tier::kDisk;
+    memory_room -= move.to == Tier::kMemory;
+  }
+  reserve_more(moves, cold.size());
+  for (size_t k = 0; k < cold.size(); ++k) {
+    if (k + kLookahead < cold.size()) {
+      __builtin_prefetch(&directory_[memory.owner(cold[k + kLookahead])].place);
+    }
+    moves.push_back(push_down(memory.owner(cold[k])));
+    moves.back().to = Tier::kDisk;
+  }
+}
+
+// Makes room for the rows in their new tiers, and for their staged copies.
+void Tiers::reserve(Transfer& transfer, Intent intent) {
+  std::vector<Move>& moves = transfer.moves;
+  if (intent == Intent::kUse) {
+    for (Move& move : moves) {
+      if (move.to == move.from.tier) move.to = kStays;
+    }
+  }
+  size_t to_device = 0, to_memory = 0, to_disk = 0, copies = 0;
+  for (const Move& move : moves) {
+    to_device += move.to == Tier::kDevice;
+    to_memory += move.to == Tier::kMemory;
+    to_disk += move.to == Tier::kDisk;
+    copies += move.to != Tier::kDisk && is_staged(move);
+  }
+  const size_t width = config_.width();
+  const size_t slots = std::min(memory.size() + to_memory, memory.capacity());
+  memory.reserve(slots);
+  rows_.reserve(slots * row_stride_);
+  if (!config_.fused) states_.reserve(slots * state_width_);
+  device.reserve(std::min(device.size() + to_device, device.capacity()));
+  reserve_more(inbound.slots, to_device);
+  reserve_more(inbound.records, to_device * width);
+
+  transfer.to_disk = Scratch<float>(to_disk * (Disk::kKeyFloats + width));
+  transfer.to_slots = Scratch<float>(copies * width);
+  float *disk_record = transfer.to_disk.data(), *slot_record = transfer.to_slots.data();
+  for (Move& move : moves) {
+    if (move.to == Tier::kDisk) {
+      move.record = disk_record + Disk::kKeyFloats;
+      disk_record += Disk::kKeyFloats + width;
+    } else if (is_staged(move)) {
+      move.record = slot_record;
+      slot_record += width;
+    }
+  }
+}
+
+void Tiers::copy_out(uint64_t slot, float* record, size_t floats) const {
+  copy_floats(record, row(slot), config_.dim);
+  copy_floats(record + config_.dim, state(slot), floats - config_.dim);
+}
+
+// Fills the staged copies.
+void Tiers::load(Transfer& transfer, DeviceRecords given, const Edit& edit) {
+  const std::vector<Move>& moves = transfer.moves;
+  const size_t width = config_.width();
+  std::unordered_map<uint64_t, const float*> on_device(given.slots.size);
+  for (size_t k = 0; k < given.slots.size; ++k)
+    on_device[given.slots[k]] = given.records + k * width;
+  if (disk_) {
+    std::vector<Disk::Address> addresses;
+    for (const Move& move : moves) {
+      if (move.from.tier == Tier::kDisk) addresses.push_back(move.from.at);
+    }
+    disk_->warm(addresses);
+  }
+  pool_.split(moves.size(), row_grain(4 * width), [&](size_t begin, size_t end) {
+    for (size_t k = begin; k < end; ++k) {
+      const Move& move = moves[k];
+      if (move.record == nullptr) continue;
+      if (k + kLookahead < end && moves[k + kLookahead].from.tier == Tier::kMemory) {
+        prefetch_row(row(moves[k + kLookahead].from.at), row_stride_);
+      }
+      if (move.from.tier == Tier::kDisk) {
+        disk_->read(move.from.at, move.record, width);
+      } else if (move.from.tier == Tier::kMemory) {
+        copy_out(move.from.at, move.record, width);
+      } else if (move.from.tier == Tier::kDevice) {
+        const auto found = on_device.find(move.from.at);
+        if (found == on_device.end()) throw Error(Fault::kInvalid, "a device record is missing");
+        copy_floats(move.record, found->second, width);
+      }
+      if (k < transfer.requested) edit(move, move.record, move.record + config_.dim);
+      if (move.to == Tier::kDisk)
+        std::memcpy(move.record - Disk::kKeyFloats, &move.key, sizeof(Key));
+    }
+  });
+}
+
+Tiers::Transfer Tiers::stage(std::vector<Move> moves, Intent intent, DeviceRecords given,
+                             const Edit& edit) {
+  check_room(std::count_if(moves.begin(), moves.end(), [](const Move& m) { return m.is_new(); }));
+  const size_t requested = moves.size();
+  Transfer transfer{std::move(moves), requested};
+  route(transfer.moves, intent, given);
+  reserve(transfer, intent);
+  if (transfer.to_disk.size() + transfer.to_slots.size() != 0) load(transfer, given, edit);
+  if (transfer.to_disk.size() != 0) {
+    Scratch<Disk::Address> addresses(transfer.to_disk.size() / disk_->stride());
+    disk_->append(transfer.to_disk.data(), addresses.size(), addresses.data());
+    size_t next = 0;
+    for (Move& move : transfer.moves) {
+      if (move.to == Tier::kDisk) move.at = addresses[next++];
+    }
+  }
+  return transfer;
+}
+
+void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
+  std::vector<Move>& moves = transfer.moves;
+  const size_t dim = config_.dim, width = config_.width();
+  for (const Move& move : moves) {
+    if (move.to == kStays) continue;
+    release(move.from);
+    rows_from_device += move.from.tier == Tier::kDevice;
+  }
+  for (Move& move : moves) {
+    if (move.to == Tier::kMemory) move.at = memory.take(move.id);
+    if (move.to != Tier::kDevice) continue;
+    move.at = device.take(move.id);
+    inbound.slots.push_back(move.at);
+    inbound.records.insert(inbound.records.end(), move.record, move.record + width);
+    ++rows_to_device;
+  }
+  // New rows fault in fresh huge pages; a long run for each thread keeps them off the same page.
+  const size_t grain = std::max(row_grain(width), moves.size() / (2 * pool_.threads()) + 1);
+  pool_.split(moves.size(), grain, [&](size_t begin, size_t end) {
+    for (size_t k = begin; k < end; ++k) {
+      const Move& move = moves[k];
+      if (k + kLookahead < end) __builtin_prefetch(&directory_[moves[k + kLookahead].id].place);
+      if (move.to != kStays) directory_[move.id].place.move_to(move.to, move.at);
+      if (move.to != Tier::kMemory) continue;
+      if (move.record == nullptr) {
+        edit(move, row(move.at), state(move.at));
+      } else {
+        copy_floats(row(move.at), move.record, dim);
+        copy_floats(state(move.at), move.record + dim, state_width_);
+      }
+    }
+  });
+}
+
+void Tiers::release(Place place) noexcept {
+  if (place.tier == Tier::kDevice) device.release(place.at);
+  if (place.tier == Tier::kMemory) memory.release(place.at);
+  if (place.tier == Tier::kDisk) disk_->release(place.at);
+}
+
+void Tiers::compact() {
+  if (!disk_) return;
+  disk_->compact([this](Span<const Key> keys, Span<const Disk::Address> addresses) {
+    constexpr size_t kBlock = 256;
+    EntryId ids[kBlock];
+    for (size_t first = 0; first < keys.size; first += kBlock) {
+      const size_t count = std::min(kBlock, keys.size - first);
+      directory_.find({keys.data + first, count}, ids);
+      for (size_t k = 0; k < count; ++k) directory_[ids[k]].place.at = addresses[first + k];
+    }
+  });
+}
+
+void Tiers::read(Span<const Place> places, Span<float* const> out, size_t floats,
+                 Span<const float> on_device) const {
+  const size_t width = config_.width();
+  std::vector<Disk::Address> addresses;
+  for (Place place : places) {
+    if (place.tier == Tier::kDisk) addresses.push_back(place.at);
+    if (place.tier == Tier::kDevice && (place.at + 1) * width > on_device.size) {
+      throw Error(Fault::kInvalid, "a device record is missing");
+    }
+  }
+  if (disk_) disk_->warm(addresses);
+  pool_.split(places.size, row_grain(4 * floats), [&](size_t begin, size_t end) {
+    for (size_t k = begin; k < end; ++k) {
+      const Place place = places[k];
+      if (place.tier == Tier::kDisk) disk_->read(place.at, out[k], floats);
+      if (place.tier == Tier::kMemory) copy_out(place.at, out[k], floats);
+      if (place.tier == Tier::kDevice) copy_floats(out[k], &on_device[place.at * width], floats);
+    }
+  });
+}
+
+size_t Tiers::memory_bytes() const {
+  return memory.end() * config_.width() * sizeof(float) + memory.bytes() + device.bytes();
+}
+
+}  // namespace pentad

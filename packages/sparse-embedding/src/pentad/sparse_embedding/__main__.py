@@ -1,0 +1,3 @@
+from ._summary import main
+
+raise SystemExit(main())

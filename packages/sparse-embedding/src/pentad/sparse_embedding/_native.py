@@ -1,0 +1,65 @@
+"""Loads the compiled operators, and names the constants that they share with Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+try:
+    import tensorflow as tf
+except ModuleNotFoundError as error:
+    if error.name != "tensorflow":
+        raise
+    raise ImportError(
+        "pentad.sparse_embedding needs TensorFlow 2.16 or later. Install your own, or the extra "
+        "pentad-sparse-embedding[cpu] or pentad-sparse-embedding[cuda]"
+    ) from None
+
+import keras
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f"pentad.sparse_embedding needs Keras on TensorFlow, not on {keras.backend.backend()}. "
+        "Set KERAS_BACKEND=tensorflow"
+    )
+
+ops: Any = tf.load_op_library(str(Path(__file__).with_name("_operators.so")))
+if not hasattr(ops, "PentadCreate"):
+    raise ImportError(
+        f"pentad.sparse_embedding needs TensorFlow 2.16 or later, not {tf.__version__}"
+    )
+
+HOST = "/device:CPU:0"
+NO_TIME = -(2**63)
+TICKET_SIZE = 2048
+FAILURE_WORDS = 128
+HAS_ROW, FROZEN = 1, 4
+# The name that makes a resource handle unlike any other, each time that its operator runs.
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+
+def empty(dtype: tf.DType) -> tf.Tensor:
+    """An optional input that is left out."""
+    return tf.constant([], dtype)
+
+
+def strings(items: Iterable[str | os.PathLike[str]]) -> tf.Tensor:
+    """Text as bytes, since TensorFlow 2.16's C API cannot read a string tensor."""
+    joined = b"".join(os.fsencode(item) + b"\0" for item in items)
+    return tf.constant(np.frombuffer(joined, np.uint8))
+
+
+def shaped(tensor: tf.Tensor, *shape: int | None) -> tf.Tensor:
+    """Gives an operator's output its static shape, which the C API cannot infer."""
+    if not tf.executing_eagerly():
+        tensor.set_shape(shape)
+    return tensor
+
+
+def new_handle(name: str = ANONYMOUS) -> tf.Tensor:
+    """The handle of a float32 variable. No distribution strategy mirrors it."""
+    return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=tf.TensorShape(None), shared_name=name)
