@@ -1,5 +1,25 @@
 """The built-in converters, by family. Importing a module registers its converters."""
 
-from . import activations, products, shapes
-
-__all__ = ["activations", "products", "shapes"]
+from . import (  # noqa: F401
+    activations,
+    attention,
+    binary,
+    bitwise,
+    control,
+    convolution,
+    creation,
+    fourier,
+    gathers,
+    normalization,
+    padding,
+    pooling,
+    products,
+    quantized,
+    reductions,
+    resampling,
+    scatters,
+    shapes,
+    slices,
+    sorting,
+    unary,
+)

@@ -10,10 +10,11 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .._graph import nodes
-from .._layers.value import Operand, Value, as_value
+from .._layers.value import Operand, Size, Value, as_value
 from .._network import Network
 from .dtypes import held_as
 from .quantizer import Quantizer
+from .sizes import Sizes
 
 
 @dataclasses.dataclass
@@ -30,6 +31,7 @@ class Call:
     name: str
     dtype: torch.dtype
     quantizer: Quantizer | None
+    sizes: Sizes
     inline: Callable[[GraphModule, Sequence[Any]], Any]
 
     @property
@@ -40,6 +42,10 @@ class Call:
     def example(self, position: int) -> Any:
         """An argument with its tensors fake, which have the graph's dtypes and strides."""
         return nodes.example(list(nodes.arguments(self.node).values())[position])
+
+    def size(self, size: int | torch.SymInt) -> Size:
+        """A length of a fake tensor, as the network computes it."""
+        return size if isinstance(size, int) else self.sizes.value(size.node.expr)
 
     def uses(self, index: int) -> bool:
         """Whether anything reads this one of the node's results."""

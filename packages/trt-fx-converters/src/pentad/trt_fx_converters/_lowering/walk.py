@@ -213,7 +213,7 @@ class Lowering:
             self.inexact.add(self._name)
 
         prepare = functools.partial(self._prepare, entry, floats, operands)
-        call = Call(self.network, node, self._name, dtype, self.quantizer, self._inline)
+        call = Call(self.network, node, self._name, dtype, self.quantizer, self.sizes, self._inline)
         if not isinstance(op, OpOverload):
             return entry.function(call, *map_arg(node.args, prepare))
         given: Any = map_arg(nodes.arguments(node), prepare)
@@ -229,7 +229,7 @@ class Lowering:
         def settle(value: Value, expected: torch.Tensor) -> Value:
             reduced = expected.dtype == declared == torch.float32
             value = value.to(dtype if reduced else dtypes.held_as(expected.dtype))
-            if entry.kind is not Kind.MOVES:
+            if entry.kind is not Kind.MOVES and op.namespace != "quantized_decomposed":
                 value = dtypes.wrap(value, expected.dtype)
             results.check_shape(value, expected)
             return value

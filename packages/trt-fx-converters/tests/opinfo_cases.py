@@ -1,0 +1,129 @@
+"""Runs samples of torch's OpInfo database through conversion, the evaluator and the builder."""
+
+import dataclasses
+import warnings
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+
+import pentad.trt_fx_converters as tfc
+from pentad.trt_fx_converters import _convert
+from pentad.trt_fx_converters._graph import program as programs
+
+OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
+
+# Their values are random or unspecified, so only shapes and dtypes can be compared.
+UNPREDICTABLE = ("empty", "new_empty", "rand", "normal")
+
+TOLERANCES = {
+    torch.float32: {"rtol": 1e-4, "atol": 1e-5},
+    torch.float16: {"rtol": 1e-2, "atol": 1e-3},
+    torch.bfloat16: {"rtol": 5e-2, "atol": 1e-2},
+}
+
+
+@dataclasses.dataclass
+class Outcome:
+    verdict: str  # "right", "refused", or "untraceable" where torch.export itself fails
+    used: frozenset = frozenset()
+    reason: str = ""
+
+
+class Sample(torch.nn.Module):
+    """One call, with its tensors as inputs. With `weights`, all but the first are buffers."""
+
+    def __init__(self, op, sample, weights):
+        super().__init__()
+        self.function = op.op
+        self.leaves, self.spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
+        places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)]
+        self.live, self.held = (places[:1], places[1:]) if weights else (places, [])
+        self.inputs = tuple(programs.fresh_copy(self.leaves[i]) for i in self.live)
+        for place in self.held:
+            self.register_buffer(f"held{place}", programs.fresh_copy(self.leaves[place]))
+        for place in places:
+            self.leaves[place] = None
+
+    def forward(self, *inputs):
+        leaves = list(self.leaves)
+        for place, tensor in zip(self.live, inputs, strict=True):
+            leaves[place] = tensor
+        for place in self.held:
+            leaves[place] = getattr(self, f"held{place}")
+        first, args, kwargs = pytree.tree_unflatten(leaves, self.spec)
+        results = pytree.tree_leaves(self.function(first, *args, **kwargs))
+        return [
+            torch.view_as_real(each.resolve_conj())
+            if isinstance(each, torch.Tensor) and each.is_complex()
+            else each
+            for each in results
+            if each is not None
+        ]
+
+
+def samples(name, dtype, limit=None):
+    """At most `limit` samples, spread evenly over all that the operator has."""
+    op = OPS[name]
+    if dtype not in op.supported_dtypes("cpu"):
+        return []
+    torch.manual_seed(0)
+    found = list(op.sample_inputs("cpu", dtype))
+    if limit is None or len(found) <= limit:
+        return found
+    return [found[(2 * i + 1) * len(found) // (2 * limit)] for i in range(limit)]
+
+
+def run(name, sample, weights=False, dynamic=False, core=False):
+    """Raises if the sample is converted wrongly, or converted but cannot be built.
+
+    With `core`, torch first decomposes the graph to Core ATen.
+    """
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            model = Sample(OPS[name], sample, weights)
+            expected = model(*(each.clone() for each in model.inputs))
+            shapes = None
+            if dynamic:
+                auto = torch.export.Dim.AUTO
+                axes = [
+                    {axis: auto(max=4 * size) for axis, size in enumerate(x.shape) if size > 1}
+                    for x in model.inputs
+                ]
+                shapes = (tuple(axes),) if axes else None
+            exported = programs.export(model, model.inputs, shapes)
+            exported = exported.run_decompositions() if core else exported
+            program = programs.read(exported, model.inputs)
+        except Exception as error:
+            return Outcome("untraceable", reason=repr(error)[:200])
+        try:
+            lowering = _convert.lower(program)
+        except tfc.UnsupportedError as error:
+            assert all(each.node and each.operator and each.reason for each in error.findings)
+            return Outcome("refused", reason=str(error.findings[0]).splitlines()[0])
+    actual = tfc.evaluate(lowering.network, *model.inputs)
+    compare(name, model, actual, [torch.as_tensor(each) for each in expected])
+    tfc.build(lowering.network)
+    return Outcome("right", frozenset(lowering.used))
+
+
+def compare(name, model, actual, expected):
+    assert [(x.shape, x.dtype) for x in actual] == [(x.shape, x.dtype) for x in expected]
+    if name.startswith(UNPREDICTABLE):
+        return
+    if name in ("topk", "sort") and not torch.equal(actual[1], expected[1]):
+        # The order of equal values is free, so long as each index points at its own value.
+        source = model.inputs[0]
+        assert any(
+            torch.equal(source.gather(axis, actual[1]), actual[0])
+            for axis in range(source.dim())
+            if actual[1].max() < source.shape[axis]
+        )
+        actual, expected = actual[:1], expected[:1]
+    for ours, theirs in zip(actual, expected, strict=True):
+        tolerance = dict(TOLERANCES.get(theirs.dtype, {}))
+        if tolerance and theirs.numel():
+            scale = theirs.abs().nan_to_num(0.0, 0.0, 0.0).max().item()
+            tolerance["atol"] *= max(scale, 1.0)
+        torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
