@@ -1,0 +1,173 @@
+"""The areas under the ROC and the precision-recall curve."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pentad.metrics import _inputs, _thresholds, _tree
+from pentad.metrics._catalogue import Options
+from pentad.metrics._ranked import RankedMetric
+from pentad.metrics._task import Average, Scores, Task, TaskName
+from pentad.metrics._thresholds import Steps
+from pentad.metrics._undefined import undefined, warn
+
+_DEFAULT_BINS = 4096
+
+
+class _Area(RankedMetric):
+    _needs_negatives: ClassVar[bool]
+
+    def __init__(
+        self,
+        task: TaskName,
+        num_classes: int | None = None,
+        num_labels: int | None = None,
+        *,
+        average: Average = "binary",
+        exact: bool = True,
+        bins: int | None = None,
+        ignore_index: int | None = None,
+        scores: Scores = "probs",
+        **options: Unpack[Options],
+    ) -> None:
+        if exact and bins is not None:
+            raise ValueError(f"bins={bins} needs exact=False")
+        if not exact:
+            bins = _DEFAULT_BINS if bins is None else _inputs.whole("bins", bins, 2)
+        form = Task.of(task, num_classes, num_labels, ignore_index, scores)
+        super().__init__(form, form.average(average), bins, **options)
+
+    @abc.abstractmethod
+    def _area(self, steps: Steps) -> float: ...
+
+    @abc.abstractmethod
+    def _bound(self, steps: Steps) -> float: ...
+
+    def error_bound(self) -> Tensor:
+        """How far `value()` can be from the exact value, at most. Every rank must call it."""
+        parts = self._collect()
+        total = _tree.map_leaves(_tree.to_array, self.aggregate(*parts)) if parts else ()
+        steps = self._steps(*total) if total else None
+        if steps is None:
+            bound = self._without_samples()
+        elif self._bins is None:
+            bound = self._averaged(steps, lambda _: 0.0)
+        else:  # The value is rounded to the result's dtype, and so is the bound.
+            bound = self._averaged(steps, self._bound) + 2 * torch.finfo(self._result_dtype()).eps
+        result: Tensor = self._cast(bound)
+        return result
+
+    def _from_steps(self, steps: Iterator[Steps]) -> Any:
+        return self._averaged(steps, self._area)
+
+    def _averaged(self, steps: Iterator[Steps], measure: Callable[[Steps], float]) -> Any:
+        rows, causes = [], {}
+        for index, each in enumerate(steps):
+            if cause := _thresholds.lack(each, self._needs_negatives):
+                causes[index] = cause
+            rows.append((math.nan if cause else measure(each), each.positive.sum()))
+        values, support = np.array(rows).T
+        if self._is_single:
+            return undefined(self.name, causes[0]) if causes else values[0]
+        covered = support > 0 if self._average != "none" and support.any() else support >= 0
+        if failed := [index for index in causes if covered[index]]:
+            undefined(self.name, f"for the classes {failed[:10]}, {causes[failed[0]]}")
+        if self._average == "none":
+            return values
+        if self._task.kind == "multilabel" and self._average == "macro" and not covered.all():
+            absent = np.flatnonzero(~covered)[:10].tolist()
+            warn(f"{self.name} leaves out the labels {absent}, which have no positives")
+        weighted = self._average == "weighted" and support.any()
+        return np.average(values[covered], weights=support[covered] if weighted else None)
+
+    def _without_samples(self) -> Any:
+        by_class = self._average == "none" and not self._is_single
+        return np.full(self._columns if by_class else (), undefined(self.name))
+
+
+class AUROC(_Area):
+    """The chance that a positive outscores a negative, with a tie as one half.
+
+    Scores are ranked as they are, whatever their range. Beyond binary, each class stands against
+    the rest, and an average covers those that occur in the targets. See `Precision` for the
+    other arguments.
+
+    Args:
+        exact: keeps every score. With False it keeps a histogram, and `error_bound()` tells how
+            far off the value can be.
+        bins: the size of that histogram, 4096 by default.
+        max_fpr: the standardised partial area up to this false positive rate. It needs `exact`.
+        scores: places the histogram's bins, which lie on the logit scale.
+
+    Example:
+        >>> from pentad.metrics import AUROC
+        >>> auroc = AUROC("binary")
+        >>> auroc.update([0.9], [0])
+        >>> auroc.update([1.5], [1])
+        >>> auroc.value()
+        tensor(1.)
+    """
+
+    _needs_negatives = True
+
+    def __init__(
+        self,
+        task: TaskName,
+        num_classes: int | None = None,
+        num_labels: int | None = None,
+        *,
+        average: Average = "binary",
+        exact: bool = True,
+        bins: int | None = None,
+        max_fpr: float | None = None,
+        ignore_index: int | None = None,
+        scores: Scores = "probs",
+        **options: Unpack[Options],
+    ) -> None:
+        if max_fpr is not None and not (exact and 0 < max_fpr <= 1):
+            raise ValueError(f"max_fpr={max_fpr} must be in (0, 1], and needs exact=True")
+        super().__init__(
+            task,
+            num_classes,
+            num_labels,
+            average=average,
+            exact=exact,
+            bins=bins,
+            ignore_index=ignore_index,
+            scores=scores,
+            **options,
+        )
+        self._max_fpr = max_fpr or 1.0
+
+    def _area(self, steps: Steps) -> float:
+        return _thresholds.roc_area(steps, self._max_fpr)
+
+    def _bound(self, steps: Steps) -> float:
+        return _thresholds.roc_area_bound(steps)
+
+
+class AveragePrecision(_Area):
+    """The mean, over the positives, of the precision at each one's score.
+
+    The arguments are those of `AUROC`, but for `max_fpr`.
+
+    Example:
+        >>> from pentad.metrics import AveragePrecision
+        >>> AveragePrecision("binary")([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
+        tensor(0.8333)
+    """
+
+    _needs_negatives = False
+
+    def _area(self, steps: Steps) -> float:
+        return _thresholds.average_precision(steps)
+
+    def _bound(self, steps: Steps) -> float:
+        return _thresholds.average_precision_bound(steps)

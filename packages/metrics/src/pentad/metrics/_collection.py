@@ -1,0 +1,132 @@
+"""Several metrics as one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from torch import nn
+
+from pentad.metrics._base import Metric
+from pentad.metrics._combining import Combination, Parameters, parameters
+
+
+class MetricCollection(Combination):
+    """Metrics that take the same batches. It has a metric's methods, and gives dicts.
+
+    Members with equal `statistics_key`s share one `forward`, and a read gathers all members at
+    once. Each keeps its own total, so `collection[name].value()` works too. A keyword argument
+    goes to the members that take it, but all must take `weight`.
+
+    Args:
+        metrics: a dict, or a list whose metrics are known by their `name`.
+        reduce_group: as in `Metric`; by default that of the members.
+        sync_on_step: as in `Metric`; by default that of the members.
+
+    Example:
+        >>> from pentad.metrics import Accuracy, F1Score, MetricCollection
+        >>> both = MetricCollection({"accuracy": Accuracy("binary"), "f1": F1Score("binary")})
+        >>> both([1, 1, 0, 0], [1, 0, 0, 0])
+        {'accuracy': tensor(0.7500), 'f1': tensor(0.6667)}
+    """
+
+    def __init__(
+        self,
+        metrics: Mapping[str, Metric] | Iterable[Metric],
+        reduce_group: Any = None,
+        *,
+        sync_on_step: bool = False,
+    ) -> None:
+        if isinstance(metrics, Mapping):
+            named = list(metrics.items())
+        else:
+            named = [(getattr(metric, "name", repr(metric)), metric) for metric in metrics]
+        members: dict[str, Metric] = dict(named)
+        if not members:
+            raise ValueError("metrics is empty: give at least one")
+        if len({id(metric) for metric in members.values()}) < len(named):
+            raise ValueError(
+                f"the metrics {[name for name, _ in named]} repeat a name or an object: "
+                "give a dict with a metric of its own for each name"
+            )
+        super().__init__("MetricCollection", list(members.values()), reduce_group, sync_on_step)
+        self._members = members
+        self._children = nn.ModuleList(members.values())
+        self._taken = {name: parameters(metric) for name, metric in members.items()}
+
+    def __getitem__(self, name: str) -> Metric:
+        return self._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def keys(self) -> Iterable[str]:
+        """The members' names."""
+        return self._members.keys()
+
+    def items(self) -> Iterable[tuple[str, Metric]]:
+        """The names, each with its metric."""
+        return self._members.items()
+
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        if kwargs or len(args) > 2:
+            self._check_arguments(len(args), kwargs)
+        shared: dict[Any, Any] = {}
+        statistics = {}
+        for name, metric in self._members.items():
+            key, taken = metric.statistics_key, self._taken[name][1]
+            found = None if key is None else shared.get(key)
+            if found is None:
+                own = {k: v for k, v in kwargs.items() if taken is None or k in taken}
+                found = shared[key] = metric._measure(args, own)
+            statistics[name] = found
+        return statistics
+
+    def _check_arguments(self, positional: int, kwargs: dict[str, Any]) -> None:
+        for keyword in kwargs:
+            deaf = [n for n, (_, t) in self._taken.items() if t is not None and keyword not in t]
+            if len(deaf) == len(self) or (deaf and keyword == "weight"):
+                raise TypeError(f"the metrics {deaf} do not take {keyword}=")
+        third = {name for names, _ in self._taken.values() for name in names[2:3]}
+        if positional > 2 and {"weight", "indexes"} <= third:
+            raise TypeError("a third argument could be weight or indexes: pass them by name")
+
+    def _parameters_taken(self) -> Parameters:
+        positional = [names for names, _ in self._taken.values()]
+        common = [same[0] for same in zip(*positional, strict=False) if len(set(same)) == 1]
+        agreed = common if all(names[: len(common)] == common for names in positional) else []
+        taken = [names for _, names in self._taken.values()]
+        return agreed, None if None in taken else {n for names in taken for n in names or ()}
+
+    def merge(self, a: Any, b: Any) -> Any:
+        # Members that have shared every batch hold the same objects, and go on sharing.
+        done: dict[tuple[int, int], Any] = {}
+        merged = {}
+        for name, metric in self._members.items():
+            old, new = a[name], b[name]
+            pair = id(old), id(new)
+            if pair not in done:
+                done[pair] = metric._fold(old, new)
+            merged[name] = done[pair]
+        return merged
+
+    @staticmethod
+    def compute(self: Any, data: Any, output: Any) -> Any:
+        return {name: metric._finish(output.get(name, [])) for name, metric in self.items()}
+
+    def reset(self) -> None:
+        for metric in self._members.values():
+            metric.reset()
+
+    def _load(self) -> list[Any]:
+        return [{name: metric._load() for name, metric in self._members.items()}]
+
+    def _store(self, parts: list[Any]) -> None:
+        for name, metric in self._members.items():
+            metric._store(parts[0][name] if parts else [])
+
+    def _signature(self) -> str:
+        return str({name: self[name]._signature() for name in sorted(self._members, key=str)})

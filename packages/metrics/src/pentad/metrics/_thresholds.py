@@ -1,0 +1,97 @@
+"""The arithmetic of one class against the rest, over all thresholds."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Steps(NamedTuple):
+    """The positive and the negative weight at each distinct score, from the highest down."""
+
+    scores: Any
+    positive: Any
+    negative: Any
+
+
+def run_starts(ordered: Any) -> Any:
+    """True at the first of each run of equal values."""
+    starts = np.ones(len(ordered), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=starts[1:])
+    return starts
+
+
+def steps(scores: Any, truth: Any, weight: Any) -> Steps:
+    positive: Any
+    negative: Any
+    if weight is None:
+        # Sorting values is several times as fast as finding the order that sorts them.
+        ordered = np.sort(scores)
+        starts = np.flatnonzero(run_starts(ordered))
+        distinct = ordered[starts]
+        places = np.searchsorted(distinct, np.sort(scores.compress(truth)))
+        positive = np.bincount(places, minlength=len(distinct)).astype(np.float64)
+        negative = np.diff(starts, append=len(ordered)) - positive
+    else:
+        live = np.flatnonzero(weight)
+        order = live[np.argsort(scores[live])]
+        ordered, weight, truth = scores[order], weight[order].astype(np.float64), truth[order]
+        first = run_starts(ordered)
+        distinct, places = ordered[first], np.cumsum(first) - 1
+        positive, negative = (
+            np.bincount(places, weight * truth),
+            np.bincount(places, weight * ~truth),
+        )
+    return Steps(distinct[::-1], positive[::-1], negative[::-1])
+
+
+def lack(found: Steps, negatives: bool) -> str | None:
+    """Why a value is undefined, if it is."""
+    if not found.positive.any():
+        return "the targets hold only one class, with no positives"
+    if negatives and not found.negative.any():
+        return "the targets hold only one class, with no negatives"
+    return None
+
+
+def roc_area(found: Steps, max_fpr: float = 1.0) -> float:
+    _, positive, negative = found
+    hits = np.cumsum(positive)
+    if max_fpr == 1:
+        return float(((hits - positive / 2) * negative).sum() / (hits[-1] * negative.sum()))
+    left = np.cumsum(negative) - negative
+    width = np.clip(max_fpr * negative.sum() - left, 0, negative)
+    rise = positive * width / np.where(negative > 0, negative, 1)
+    area = ((hits - positive + rise / 2) * width).sum() / (hits[-1] * negative.sum())
+    # McClish's correction, which gives 0.5 to chance and 1 to a perfect ranking.
+    chance = max_fpr**2 / 2
+    return float((1 + (area - chance) / (max_fpr - chance)) / 2)
+
+
+def roc_area_bound(found: Steps) -> float:
+    """A pair within one bin counts 1/2, and is truly 0, 1/2 or 1."""
+    _, positive, negative = found
+    return float((positive * negative).sum() / (2 * positive.sum() * negative.sum()))
+
+
+def _at_positives(found: Steps) -> tuple[Any, Any, Any]:
+    """At each step that has positives: their weight, and the true and false positives so far."""
+    at = found.positive > 0
+    positive = found.positive[at]
+    return positive, np.cumsum(positive), np.cumsum(found.negative)[at]
+
+
+def average_precision(found: Steps) -> float:
+    positive, hits, false = _at_positives(found)
+    return float((positive * hits / (hits + false)).sum() / hits[-1])
+
+
+def average_precision_bound(found: Steps) -> float:
+    """At best a bin's positives tie ahead of its negatives; at worst they trail them one by one."""
+    positive, hits, false = _at_positives(found)
+    best = positive * hits / (hits + false - found.negative[found.positive > 0])
+    ahead = np.where(false > 0, hits - positive + false, 1)
+    worst = positive - false * np.log1p(positive / ahead)
+    value = average_precision(found)
+    return float(max(best.sum() / hits[-1] - value, value - worst.sum() / hits[-1], 0))

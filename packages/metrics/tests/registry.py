@@ -1,0 +1,195 @@
+"""Every metric with its data and its oracle. An entry here is tested by all the invariants."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+
+import data
+import numpy as np
+import oracles as o
+import torch
+from data import CLASSES, LABELS
+from scipy import stats
+from sklearn import metrics as sk
+
+import pentad.metrics as pm
+
+SIZES = {"binary": {}, "multiclass": {"num_classes": CLASSES}, "multilabel": {"num_labels": LABELS}}
+
+
+@dataclasses.dataclass
+class Case:
+    cls: type
+    draw: Callable
+    oracle: Callable
+    options: dict
+
+    def __str__(self):
+        shown = (f"{v}" for k, v in self.options.items() if not k.startswith("num_"))
+        return "-".join([self.cls.__name__, *shown])
+
+    def build(self, **more):
+        return self.cls(**self.options, **more).double()
+
+    @property
+    def by_query(self):
+        """A sample, for weights, is a query and not a row."""
+        return self.cls.__name__.startswith("Retrieval")
+
+    def weights(self, rng, batch, choices):
+        if not self.by_query:
+            return rng.choice(choices, len(next(iter(batch.values()))))
+        return rng.choice(choices, 4)[np.unique(batch["indexes"], return_inverse=True)[1]]
+
+
+CASES = []
+
+
+def add(cls, draw, oracle, **options):
+    CASES.append(Case(cls, draw, oracle, options))
+
+
+def classify(cls, oracle, task, kind="probs", extra=(), **options):
+    draw = data.classification(task, kind, extra, options.get("ignore_index"))
+    scale = {"scores": "logits"} if kind == "logits" else {}
+    add(cls, draw, oracle, task=task, **SIZES[task], **scale, **options)
+
+
+precision, recall, f1 = map(o.averaged, (sk.precision_score, sk.recall_score, sk.f1_score))
+classify(pm.Precision, precision, "binary", threshold=0.25)
+classify(pm.Precision, precision, "multiclass", average="macro", zero_division=math.nan)
+classify(pm.Precision, precision, "multiclass", "labels", average="weighted", zero_division=1)
+classify(pm.Precision, precision, "multilabel", "logits", average="micro", threshold=0.7)
+classify(pm.Recall, recall, "multiclass", "logits", average=None)
+classify(pm.Recall, recall, "multilabel", average="weighted")
+classify(pm.F1Score, f1, "binary", "labels", average="macro")
+classify(pm.F1Score, f1, "multiclass", extra=(2,), average="macro", ignore_index=0)
+classify(pm.F1Score, f1, "multilabel", average="macro")
+classify(pm.DiceScore, f1, "binary", extra=(2, 2), ignore_index=255)
+classify(pm.FBetaScore, o.averaged(sk.fbeta_score), "multiclass", average="macro", beta=2.0)
+classify(pm.JaccardIndex, o.averaged(sk.jaccard_score), "multiclass", extra=(3,), average="macro")
+classify(pm.Specificity, o.specificity, "binary")
+classify(pm.Specificity, o.specificity, "multiclass", average="macro")
+for task in SIZES:
+    classify(pm.Accuracy, o.pooled(sk.accuracy_score), task)
+    classify(pm.MatthewsCorrCoef, o.pooled(sk.matthews_corrcoef), task)
+    classify(pm.ConfusionMatrix, o.confusion, task)
+classify(pm.Accuracy, o.top_two, "multiclass", top_k=2)
+classify(pm.Accuracy, o.pooled(sk.balanced_accuracy_score), "multiclass", balanced=True)
+classify(pm.HammingDistance, o.pooled(sk.hamming_loss), "multilabel")
+classify(pm.ConfusionMatrix, o.confusion, "multiclass", normalize="true", ignore_index=-1)
+classify(pm.CohenKappa, o.pooled(sk.cohen_kappa_score), "binary")
+for weights in (None, "quadratic"):
+    kappa = o.pooled(sk.cohen_kappa_score, weights=weights, labels=range(CLASSES))
+    classify(pm.CohenKappa, kappa, "multiclass", weights=weights)
+classify(pm.ExactMatch, o.exact_rows, "multilabel", "labels")
+classify(pm.ExactMatch, o.exact_rows, "multiclass", "labels", extra=(2,))
+
+for cls, function in (
+    (pm.AUROC, sk.roc_auc_score),
+    (pm.AveragePrecision, sk.average_precision_score),
+):
+    classify(cls, o.area(function), "binary", "logits", ignore_index=-1)
+    classify(cls, o.area(function), "multiclass", average="macro")
+    classify(cls, o.area(function), "multilabel", average=None)
+    # These scores lie so far apart that no bin holds two of them.
+    classify(cls, o.area(function), "binary", exact=False)
+    classify(cls, o.area(function), "multiclass", "logits", average="weighted", exact=False)
+classify(pm.AUROC, o.area(sk.roc_auc_score), "binary", max_fpr=0.3)
+classify(pm.AUROC, o.area(sk.roc_auc_score), "multilabel", average="micro")
+for cls, function in ((pm.ROC, sk.roc_curve), (pm.PrecisionRecallCurve, sk.precision_recall_curve)):
+    classify(cls, o.curve(function), "binary", "logits")
+    classify(cls, o.curve(function), "multiclass")
+for cls, function in ((pm.LogLoss, sk.log_loss), (pm.BrierScore, sk.brier_score_loss)):
+    classify(cls, o.proper_score(function), "binary")
+    classify(cls, o.proper_score(function), "multiclass", "logits", ignore_index=-100)
+    classify(cls, o.proper_score(function), "multilabel", "logits")
+classify(pm.LogLoss, o.proper_score(sk.log_loss), "multiclass")
+classify(pm.NormalizedEntropy, o.normalized_entropy, "binary", "logits")
+classify(pm.CalibrationError, o.calibration_error, "binary", n_bins=5, norm="l1")
+classify(pm.CalibrationError, o.calibration_error, "multiclass", "logits", n_bins=5, norm="l2")
+classify(pm.CalibrationError, o.calibration_error, "multiclass", n_bins=5, norm="max")
+for average in ("weighted", "macro"):
+    add(pm.GroupAUC, data.queries(), o.group_auc, average=average)
+
+raw = {"multioutput": "raw_values"}
+add(pm.MeanSquaredError, data.reals(2), o.regression(sk.mean_squared_error))
+add(pm.MeanAbsoluteError, data.reals(2), o.regression(sk.mean_absolute_error, **raw), num_outputs=2)
+add(pm.RootMeanSquaredError, data.reals(3), o.regression(sk.root_mean_squared_error))
+add(pm.RootMeanSquaredLogError, data.reals(low=0), o.regression(sk.root_mean_squared_log_error))
+add(pm.MeanAbsolutePercentageError, data.reals(), o.regression(sk.mean_absolute_percentage_error))
+add(pm.R2Score, data.reals(), o.regression(sk.r2_score))
+add(pm.R2Score, data.reals(2), o.regression(sk.r2_score), multioutput="variance_weighted")
+add(pm.ExplainedVariance, data.reals(2), o.regression(sk.explained_variance_score), **raw)
+add(pm.PearsonCorrCoef, data.reals(2), o.correlation(stats.pearsonr), num_outputs=2)
+add(pm.SpearmanCorrCoef, data.reals(low=0, high=1), o.correlation(stats.spearmanr))
+for reduction in ("sum", "mean"):
+    add(pm.CosineSimilarity, data.reals(2, low=0, high=1), o.cosine, reduction=reduction)
+
+add(pm.RetrievalNormalizedDCG, data.queries(4), o.by_query(o.ndcg), top_k=3)
+add(pm.RetrievalMAP, data.queries(), o.by_query(lambda y, s, _: sk.average_precision_score(y, s)))
+mrr = o.over_tie_orders(lambda y, k: y[:k].any() / (y.argmax() + 1))
+add(pm.RetrievalMRR, data.queries(), mrr, top_k=3, empty_target_action="skip")
+hit = o.over_tie_orders(lambda y, k: y[:k].any())
+add(pm.RetrievalHitRate, data.queries(), hit, top_k=2, empty_target_action="pos")
+add(pm.RetrievalPrecision, data.queries(), o.over_tie_orders(lambda y, k: y[:k].sum() / k), top_k=3)
+add(
+    pm.RetrievalRecall,
+    data.queries(),
+    o.over_tie_orders(lambda y, k: y[:k].sum() / y.sum()),
+    top_k=2,
+)
+
+SSIM, WANG = pm.StructuralSimilarityIndexMeasure, {"use_sample_covariance": False}
+add(pm.PeakSignalNoiseRatio, data.reals(2, 4, 4, low=0, high=1), o.psnr, data_range=1.0)
+add(pm.PeakSignalNoiseRatio, data.reals(9, 9, low=0, high=1), o.psnr, data_range=1.0, dim=(1, 2))
+add(SSIM, data.reals(2, 12, 37, low=0, high=1), o.ssim(gaussian_weights=True, **WANG), data_range=1)
+uniform = {"gaussian_kernel": False, "kernel_size": 3, "sample_covariance": True}
+add(SSIM, data.reals(1, 3, 4, 5, low=0, high=1), o.ssim(win_size=3), data_range=1, **uniform)
+
+add(pm.BLEUScore, data.text(2), o.bleu())
+add(
+    pm.BLEUScore,
+    data.text(1),
+    o.bleu(smooth_method="add-k", lowercase=True),
+    smooth=True,
+    lowercase=True,
+)
+add(
+    pm.BLEUScore,
+    data.text(3),
+    o.bleu(smooth_method="none", tokenize="char"),
+    smooth=False,
+    tokenize="char",
+)
+add(pm.WordErrorRate, data.text(), o.error_rate("wer"))
+add(pm.CharErrorRate, data.text(), o.error_rate("cer"))
+add(pm.Perplexity, data.tokens, o.perplexity, ignore_index=-100)
+
+add(pm.MeanMetric, data.values, lambda value, w, _: np.average(value.mean(1), weights=w))
+add(pm.SumMetric, data.values, lambda value, w, _: (value.sum(1) * (1 if w is None else w)).sum())
+add(pm.MinMetric, data.values, lambda value, *_: value.min())
+add(pm.MaxMetric, data.values, lambda value, *_: value.max())
+pinball = o.regression(sk.mean_pinball_loss, alpha=0.1)
+add(pm.SklearnMetric, data.reals(), pinball, name_or_function="mean_pinball_loss", alpha=0.1)
+
+
+def tensors(batch, device="cpu"):
+    return {
+        k: x if isinstance(x, list) else torch.tensor(x, device=device) for k, x in batch.items()
+    }
+
+
+def assert_same(got, expected, tolerance=1e-10):
+    if isinstance(got, dict):
+        assert list(got) == list(expected)
+        got, expected = list(got.values()), list(expected.values())
+    if isinstance(got, (tuple, list)):
+        for mine, theirs in zip(got, expected, strict=True):
+            assert_same(mine, theirs, tolerance)
+        return
+    expected = (
+        expected.cpu().numpy() if isinstance(expected, torch.Tensor) else np.asarray(expected)
+    )
+    assert got.shape == expected.shape
+    np.testing.assert_allclose(got.cpu().numpy(), expected, rtol=tolerance, atol=tolerance)

@@ -1,0 +1,108 @@
+import subprocess
+import sys
+
+import matplotlib.figure
+import numpy as np
+import pytest
+import torch
+from sklearn import metrics as sk
+from torch.utils.data import DataLoader, TensorDataset
+
+import pentad.metrics as pm
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+SCORES = torch.randn(23, 3, generator=torch.Generator().manual_seed(0))
+TARGET = torch.arange(23) % 3
+F1 = sk.f1_score(TARGET, SCORES.argmax(1), average="macro")
+ACCURACY = sk.accuracy_score(TARGET, SCORES.argmax(1))
+
+
+def both():
+    f1 = pm.F1Score("multiclass", 3, average="macro")
+    return pm.MetricCollection([pm.Accuracy("multiclass", 3), f1])
+
+
+def test_lightning_logs_steps_and_whole_epochs_and_resets_between_them():
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.unused = torch.nn.Parameter(torch.zeros(()))
+            self.seen, self.both = pm.for_lightning(pm.SumMetric()), pm.for_lightning(both())
+
+        def training_step(self, batch):
+            self.seen(len(batch[1]))
+            self.log("seen", self.seen, on_step=True, on_epoch=True)
+            return self.unused * 0
+
+        def validation_step(self, batch):
+            self.both.update(*batch)
+            self.log_dict(self.both)
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    quiet = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+    trainer = lightning.Trainer(max_epochs=2, accelerator="cpu", **quiet)
+    dataset = TensorDataset(SCORES, TARGET)
+    loader = DataLoader(dataset, 5, sampler=pm.EvalSampler(dataset))
+    trainer.fit(Model(), loader, loader)
+    logged = {name: value.item() for name, value in trainer.logged_metrics.items()}
+    expected = {"seen_step": 3, "seen_epoch": 23, "accuracy": ACCURACY, "f1_score": F1}
+    assert logged == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("by_batch", [False, True])
+def test_the_hugging_face_trainer_reports_the_whole_data_set(tmp_path, by_batch):
+    import transformers
+
+    class Model(torch.nn.Linear):
+        def forward(self, scores, labels=None):
+            return {"loss": scores.sum(), "logits": scores}
+
+    arguments = transformers.TrainingArguments(
+        tmp_path, per_device_eval_batch_size=5, batch_eval_metrics=by_batch, use_cpu=True
+    )
+    trainer = transformers.Trainer(Model(1, 1), arguments, compute_metrics=pm.for_trainer(both()))
+    rows = [{"scores": s, "labels": t} for s, t in zip(SCORES, TARGET, strict=True)]
+    trainer.evaluate(rows[:4])
+    found = trainer.evaluate(rows)
+    assert (found["eval_accuracy"], found["eval_f1_score"]) == pytest.approx((ACCURACY, F1))
+
+
+def test_values_per_class_are_flattened_for_the_trainer():
+    compute = pm.for_trainer(pm.Recall("multiclass", 2, average=None), prepare=tuple)
+    assert compute([[0, 0], [0, 1]]) == {"recall_0": 1, "recall_1": 0}
+
+
+def drawn(metric, **options):
+    metric.update(SCORES, TARGET)
+    return metric.plot(matplotlib.figure.Figure().subplots(), **options)[1]
+
+
+def test_a_curve_is_drawn_for_each_class():
+    ax = drawn(pm.ROC("multiclass", 3), labels=["a", "b", "c"])
+    fpr, tpr, _ = sk.roc_curve(TARGET == 1, SCORES[:, 1], drop_intermediate=False)
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), np.c_[fpr, tpr], rtol=1e-6)
+    assert [text.get_text() for text in ax.get_legend().texts] == ["a", "b", "c"]
+    recall = drawn(pm.PrecisionRecallCurve("multiclass", 3, average="micro")).lines[0].get_xdata()
+    assert (recall[0], recall[-1]) == (1, 0)
+
+
+def test_a_confusion_matrix_is_drawn_with_its_counts():
+    cells = [int(text.get_text()) for text in drawn(pm.ConfusionMatrix("multiclass", 3)).texts]
+    assert cells == sk.confusion_matrix(TARGET, SCORES.argmax(1)).ravel().tolist()
+
+
+def test_a_reliability_diagram_has_a_point_for_each_bin():
+    ax = drawn(pm.CalibrationError("multiclass", 3, n_bins=1, scores="logits"))
+    np.testing.assert_allclose(
+        ax.lines[0].get_xydata(), [[SCORES.softmax(1).amax(1).mean(), ACCURACY]], 1e-6
+    )
+
+
+def test_importing_loads_no_optional_library():
+    optional = {"matplotlib", "sklearn", "scipy", "torchmetrics", "transformers"}
+    code = f"import sys, pentad.metrics; sys.exit(len({optional} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -1,0 +1,227 @@
+"""What holds for every metric in the registry."""
+
+import copy
+import inspect
+import io
+import pickle
+import weakref
+
+import data
+import hypothesis
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from registry import CASES, assert_same, tensors
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import pentad.metrics as pm
+from pentad.metrics import functional
+from pentad.metrics._catalogue import snake_case
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+every_case = pytest.mark.parametrize("case", CASES, ids=str)
+numeric_cases = [c for c in CASES if "ErrorRate" not in str(c) and "BLEU" not in str(c)]
+# A hundred cases share the time that one test would have.
+some = hypothesis.settings(max_examples=max(12, hypothesis.settings().max_examples // 4))
+seeds, sizes = st.integers(0, 2**32), st.integers(1, 16)
+FRACTIONS = [0.25, 1, 1.5, 3]
+
+
+def draw(case, seed, size=12, weights=None):
+    rng = np.random.default_rng(seed)
+    batch = case.draw(rng, size)
+    if weights:
+        batch["weight"] = case.weights(rng, batch, weights)
+    return rng, batch
+
+
+def total(case, *batches, device="cpu"):
+    metric = case.build().to(device)
+    for batch in batches:
+        metric.update(**tensors(batch, device))
+    return metric.value()
+
+
+def test_every_metric_is_registered_and_has_a_function():
+    others = {"Metric", "TensorMetric", "NumpyMetric", "MetricCollection", "Sliced", "Bootstrap"}
+    classes = [getattr(pm, name) for name in pm.__all__ if name not in others]
+    catalogue = {c for c in classes if inspect.isclass(c) and issubclass(c, pm.Metric)}
+    assert catalogue == {case.cls for case in CASES}
+    assert {snake_case(cls.__name__) for cls in catalogue} <= set(functional.__all__)
+
+
+@every_case
+@some
+@given(seed=seeds, size=sizes, weighted=st.booleans())
+def test_it_equals_its_oracle(case, device, seed, size, weighted):
+    _, batch = draw(case, seed, size, FRACTIONS if weighted else None)
+    columns = [x for name, x in batch.items() if name != "weight"]
+    expected = case.oracle(*columns, batch.get("weight"), case.options)
+    hypothesis.assume(expected is not None)
+    assert_same(case.build().to(device)(**tensors(batch, device)), expected, 1e-9)
+    function = getattr(functional, snake_case(case.cls.__name__))
+    assert_same(function(**tensors(batch, device), **case.options), expected, 1e-6)
+
+
+@every_case
+@some
+@given(seed=seeds, size=sizes, weighted=st.booleans())
+def test_batches_order_and_ranks_change_nothing(case, device, seed, size, weighted):
+    rng, batch = draw(case, seed, size, [0, 1, 1, 1.5] if weighted else None)
+    cuts = np.sort(rng.integers(0, size + 1, rng.integers(0, 25)))
+    ranks = [case.build().to(device) for _ in range(3)]
+    for rows in np.split(rng.permutation(size), cuts):
+        part, metric = data.take(batch, rows), ranks[rng.integers(3) // rng.integers(1, 4)]
+        if weighted and (part["weight"] == 1).all():
+            del part["weight"]
+        (metric if rng.random() < 0.2 else metric.update)(**tensors(part, device))
+    merged = case.build().to(device)
+    merged.load_running_total(*(rank.running_total() for rank in ranks))
+    assert_same(merged.value(), total(case, batch))
+
+
+@every_case
+@some
+@given(seed=seeds, size=sizes)
+def test_a_weight_repeats_a_sample_and_zero_leaves_out_whatever_it_holds(case, seed, size):
+    _, batch = draw(case, seed, size, [0, 1, 2, 3])
+    weight = batch.pop("weight")
+    hypothesis.assume(weight.any())
+    copies = [data.take(batch, np.flatnonzero(weight > copy)) for copy in range(3)]
+    for number, each in enumerate(copies if case.by_query else []):
+        each["indexes"] += 100 * number
+    for column in batch.values():
+        for row in np.flatnonzero(weight == 0):
+            is_float = not isinstance(column, list) and column.dtype.kind == "f"
+            column[row] = None if isinstance(column, list) else np.nan if is_float else -77
+    assert_same(total(case, batch | {"weight": weight}), total(case, *copies))
+
+
+@pytest.mark.parametrize("case", numeric_cases, ids=str)
+def test_dtypes_layouts_and_containers_change_nothing(case, device):
+    _, batch = draw(case, 0, weights=FRACTIONS)
+    expected = total(case, batch)
+
+    def strided(x):
+        return torch.stack([x, x], -1)[..., 0]
+
+    def narrow(floating, integer):
+        return lambda x: x.to(floating if x.is_floating_point() else integer)
+
+    for convert in (
+        narrow(torch.float16, torch.int16),
+        narrow(torch.bfloat16, torch.int32),
+        lambda x: strided(x.float() if x.is_floating_point() else x),
+        lambda x: x.flip(0).cpu().numpy()[::-1],
+        torch.Tensor.tolist,
+    ):
+        given = tensors(batch, device)
+        given = {k: x if k == "indexes" else convert(x) for k, x in given.items()}
+        metric = case.build().to(device).bfloat16()
+        assert metric(**given) is not None
+        assert_same(metric.double().value(), expected)
+
+
+@pytest.mark.parametrize("case", [c for c in numeric_cases if "task" not in c.options], ids=str)
+def test_integers_count_as_numbers(case):
+    _, batch = draw(case, 0)
+    whole = {name: np.abs(x).astype(np.uint8) % 2 for name, x in batch.items()}
+    as_floats = {k: x if k == "indexes" else x.astype(float) for k, x in whole.items()}
+    assert_same(total(case, whole), total(case, as_floats))
+
+
+@every_case
+def test_a_total_survives_copying_and_saving_in_mid_epoch(case):
+    first, second = draw(case, 1, weights=[2])[1], draw(case, 2, weights=[2])[1]
+    metric, file = case.build(), io.BytesIO()
+    metric.update(**tensors(first))
+    torch.save(metric.running_total(), file)
+    resumed = case.build()
+    resumed.load_running_total(torch.load(io.BytesIO(file.getvalue()), weights_only=True))
+    for twin in (resumed, copy.deepcopy(metric), pickle.loads(pickle.dumps(metric)), metric):
+        twin.update(**tensors(second))
+        assert_same(twin.value(), total(case, first, second))
+    assert not metric.state_dict()
+
+
+@every_case
+def test_a_refused_batch_leaves_the_total_as_it_was(case):
+    _, batch = draw(case, 3, weights=[1])
+    metric, first = case.build(), next(iter(batch))
+    metric.update(**tensors(batch))
+    faults = [
+        batch | {"weight": -batch["weight"]},
+        batch | {"weight": batch["weight"] * np.nan},
+        batch | {"weight": np.ones((12, 1, 1, 1, 1, 1))},
+        batch | {first: batch[first][:1]},
+    ]
+    if case in numeric_cases:
+        faults.append(batch | {first: batch[first] * np.nan})
+    if "task" in case.options:
+        faults.append(batch | {"target": batch["target"] + 9})
+    for fault in faults:
+        for add in (metric, metric.update):
+            with pytest.raises(ValueError):
+                add(**tensors(fault))
+    assert_same(metric.value(), total(case, batch))
+
+
+@pytest.mark.parametrize("case", numeric_cases, ids=str)
+def test_neither_the_graph_nor_the_callers_buffers_are_kept(case):
+    _, batch = draw(case, 4, weights=FRACTIONS)
+    metric, leaf = case.build(), torch.ones((), dtype=torch.float64, requires_grad=True)
+    given = {k: x * leaf if x.is_floating_point() else x for k, x in tensors(batch).items()}
+    results = [metric(**given), metric.value()]
+    assert_same(tensors(batch), {name: x.detach() for name, x in given.items()})
+    alive = weakref.ref(leaf)
+    for tensor in (*given.values(), *(r for r in results if isinstance(r, torch.Tensor))):
+        tensor.detach().zero_()
+    del given, leaf, tensor
+    assert alive() is None
+    assert_same(metric.value(), total(case, batch))
+
+
+@every_case
+def test_no_samples_give_nan_and_a_warning_unless_the_value_is_a_sum(case):
+    _, batch = draw(case, 5, weights=[0])
+    is_sum = case.cls in (pm.ConfusionMatrix, pm.SumMetric) or "sum" in case.options.values()
+    for batches in ([], [data.take(batch, [])], [batch]):
+        if is_sum:
+            assert not total(case, *batches).any()
+            continue
+        with pytest.warns(pm.UndefinedMetricWarning, match="no samples"):
+            value = total(case, *batches)
+        assert (value[1][0] if isinstance(value, tuple) else value).isnan().all()
+
+
+class Reads(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        assert function.__name__.split(".")[0] not in ("_local_scalar_dense", "nonzero", "index")
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("case", numeric_cases, ids=str)
+def test_without_validation_an_update_reads_no_value(case, device):
+    _, batch = draw(case, 6, weights=[0, 1])
+    metric, given = case.build(validate=False).to(device), tensors(batch, device)
+    with Reads():
+        metric.update(**given)
+        metric.update(**given)
+    assert_same(metric.value(), total(case, batch, batch))
+
+
+@every_case
+def test_statistics_are_wide_and_grow_only_if_every_score_is_needed(case):
+    _, batch = draw(case, 7)
+    metric, sizes = case.build().half(), []
+    for _ in range(2):
+        metric.update(**tensors(batch))
+        leaves = torch.utils._pytree.tree_leaves(metric.running_total())
+        leaves = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
+        assert {leaf.dtype for leaf in leaves} <= {torch.float64, torch.int64}
+        sizes.append(sum(leaf.numel() for leaf in leaves))
+    names = ("ROC", "Curve", "AveragePrecision", "Spearman", "Retrieval", "GroupAUC", "Sklearn")
+    keeps = any(name in str(case) for name in names) and case.options.get("exact", True)
+    assert sizes[1] == sizes[0] * (2 if keeps else 1)

@@ -1,0 +1,75 @@
+"""Three real processes, of which the last has no batches."""
+
+import pickle
+
+import data
+import numpy as np
+import on_ranks
+import pytest
+import torch
+from registry import CASES, assert_same
+
+import pentad.metrics as pm
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.target("cuda", devices=on_ranks.RANKS))]
+
+
+def jobs():
+    rng = np.random.default_rng(0)
+    built = [(case.build(), case.draw(rng, 11)) for case in CASES]
+    batch = data.values(rng, 11)
+    built.append((pm.Sliced(pm.MeanMetric()), batch | {"groups": np.arange(11) // 4}))
+    return [*built, (pm.Bootstrap(pm.MeanMetric(), 20), batch)]
+
+
+@pytest.fixture(scope="module", params=BACKENDS)
+def found(request, tmp_path_factory):
+    folder, shares = tmp_path_factory.mktemp("ranks"), [[range(5), range(5, 9)], [[9, 10]], []]
+    spread = [(m, [[data.take(b, rows) for rows in own] for own in shares]) for m, b in jobs()]
+    shared = pm.SumMetric()
+    shared.update(1)
+    arguments = folder, request.param, pickle.dumps(spread), shared
+    torch.multiprocessing.spawn(on_ranks.work, arguments, on_ranks.RANKS)
+    assert shared.value() == 1
+    return [torch.load(folder / f"{rank}.pt", "cpu") for rank in range(on_ranks.RANKS)]
+
+
+def test_every_rank_reads_the_value_of_one_process(found):
+    expected = [metric(**batch) for metric, batch in jobs()]
+    for rank in found:
+        assert_same(rank["cases"], expected, 1e-7)
+
+
+def test_a_step_costs_no_collective_and_a_read_two(found):
+    assert {(rank["on a step"], rank["on a read"]) for rank in found} == {(0, 2)}
+
+
+def test_syncing_on_a_step_counts_no_batch_twice(found):
+    for rank in found:
+        assert rank["synced"] == (6, 6, 6) and rank["synced together"] == ({"sum_metric": 6},) * 3
+
+
+def test_overridden_stages_see_all_ranks(found):
+    assert [rank["custom"] for rank in found] == [(3, 60)] * 3
+
+
+def test_a_group_survives_a_copy_and_its_loss_in_a_pickle_is_an_error(found):
+    for value, error in (found[0]["pair"], found[2]["pair"]):
+        assert value == 4 and "set metric.reduce_group again" in error
+
+
+def test_reading_different_metrics_is_an_error_on_every_rank(found):
+    assert all("rank 2 is reading max" in rank["mismatch"] for rank in found)
+
+
+def test_the_sampler_repeats_no_sample(found):
+    assert [rank["sampler"] for rank in found] == [[0, 3, 6], [1, 4], [2, 5]]
+
+
+def test_a_function_stays_on_its_rank(found):
+    assert [rank["function"] for rank in found] == [0, 1, 2]
+
+
+def test_a_metric_sent_to_processes_is_a_copy_in_each(found):
+    assert [rank["shared"] for rank in found] == [33] * 3
