@@ -10,9 +10,12 @@ from ._grid import Grid
 from ._launch import launch
 from ._linear import Linear
 from ._losses import Accuracy, CrossEntropyLoss
+from ._materialize import materialize
 from ._mlp import MLP
 from ._norms import LayerNorm, RMSNorm
+from ._parallelize import parallelize
 from ._patch_embedding import PatchEmbedding
+from ._plan import Estimate, plan
 
 __all__ = [
     "MLP",
@@ -22,6 +25,7 @@ __all__ = [
     "CrossEntropyLoss",
     "Dropout",
     "Embedding",
+    "Estimate",
     "Grid",
     "LayerNorm",
     "Linear",
@@ -30,4 +34,7 @@ __all__ = [
     "gather",
     "init",
     "launch",
+    "materialize",
+    "parallelize",
+    "plan",
 ]

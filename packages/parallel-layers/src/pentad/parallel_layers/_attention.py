@@ -133,7 +133,7 @@ class Attention(Layer):
         mixed = attend(query, key, value, mask, self.causal, drop if self.dropout._active else None)
         merged = Block(mixed.transpose(-3, -2).flatten(-2), blocks[0].layout)
         (y,) = product(mode, transport, "row", merged, [self.output._factor()], group * size)
-        return self._output(y.without_batch(transport) if x.ndim == 2 else y, self.gather_output)
+        return self._output(y.without_batch() if x.ndim == 2 else y, self.gather_output)
 
     def extra_repr(self) -> str:
         """The sizes and options."""

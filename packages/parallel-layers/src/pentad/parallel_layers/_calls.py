@@ -54,6 +54,14 @@ class Calls:
             )
         return candidates[0]
 
+    def recomputed(self) -> Call | None:
+        """During backward, the call that starts from the generator's state, if there is one."""
+        state, ticket = torch.get_rng_state(), draw_seed()
+        call = next((call for call in reversed(self._recent) if call.ticket == ticket), None)
+        if call is None:
+            torch.set_rng_state(state)
+        return call
+
 
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""

@@ -36,6 +36,14 @@ def positive(name: str, value: object) -> float:
     return number
 
 
+def not_negative(name: str, value: object) -> float:
+    """Return `value` as a float of at least 0."""
+    number = real(name, value)
+    if not number >= 0:
+        raise ValueError(f"{name}={value} is negative; pass 0 or more")
+    return number
+
+
 def probability(name: str, value: object) -> float:
     """Return `value` as a float from 0 to 1."""
     number = real(name, value)
@@ -54,6 +62,12 @@ def tensor(name: str, value: object) -> None:
     """Refuse anything but a tensor."""
     if not isinstance(value, torch.Tensor):
         raise TypeError(f"{name} is a {type(value).__name__}; pass a torch.Tensor")
+
+
+def module(name: str, value: object) -> None:
+    """Refuse anything but a module."""
+    if not isinstance(value, torch.nn.Module):
+        raise TypeError(f"{name} is a {type(value).__name__}; pass a torch.nn.Module")
 
 
 def features(x: torch.Tensor, name: str, size: int) -> None:

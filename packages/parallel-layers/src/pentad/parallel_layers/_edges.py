@@ -14,7 +14,7 @@ from torch.distributed.tensor._dtensor_spec import DTensorSpec, TensorMeta
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from . import _checks
-from ._layout import Cut, Layout, shape_of, whole
+from ._layout import Cut, Layout, describable, shape_of, whole
 from ._mappings import Block, move, relayout
 from ._transport import Transport, connect
 
@@ -44,7 +44,8 @@ class Edges:
         """Describe a block as a DTensor."""
         if self.mesh is None:
             return block.local
-        wrapped: torch.Tensor = _Wrap.apply(block.local, self, block.layout)
+        local, layout = relayout(self.transport, block, describable(block.layout))
+        wrapped: torch.Tensor = _Wrap.apply(local, self, layout)
         return wrapped
 
     def whole(self, block: Block) -> torch.Tensor:

@@ -1,8 +1,7 @@
 """Fills a rank's shard of a parameter with its part of the one whole initial value."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -35,14 +34,6 @@ class Distribution:
         return self._text
 
 
-@contextmanager
-def seeded(key: int) -> Iterator[None]:
-    """Run a block with torch's CPU generator seeded, and put the generator back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(key)
-        yield
-
-
 def fill(
     initializer: Initializer,
     local: torch.Tensor,
@@ -56,7 +47,7 @@ def fill(
     if not isinstance(initializer, Distribution):
         tensor = torch.zeros(shape_of(layout), dtype=local.dtype, device="cpu")
         fans = {"fan_in": fan_in} if fan_out is None else {"fan_in": fan_in, "fan_out": fan_out}
-        with seeded(key), torch.no_grad():
+        with _random.seeded(key), torch.no_grad():
             returned = initializer(tensor, **fans)
         if isinstance(returned, torch.Tensor) and returned.shape == tensor.shape:
             tensor = returned.detach()

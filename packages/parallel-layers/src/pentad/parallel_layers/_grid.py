@@ -9,9 +9,8 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from . import _checks, _random, _world
-from ._calls import Call, Calls
+from ._calls import Call, Calls, in_backward
 from ._edges import Edges
-from ._layout import Cut
 from ._mappings import relayout
 from ._modes import Mode, check_mode
 from ._transport import Alone, Transport, connect
@@ -144,7 +143,6 @@ class Grid:
         """
         _checks.tensor("tensor", tensor)
         layout = self._mode.activation(tensor.shape)
-        layout = tuple(cut if cut.size > 1 else Cut(cut.size) for cut in layout)
         return self._edges.wrap(relayout(self._transport, self._edges.unwrap(tensor), layout))
 
     def state_dict(self) -> dict[str, Any]:
@@ -204,6 +202,19 @@ class Grid:
     def _mask_key(self, stream: int) -> tuple[int, Call]:
         call = self._calls[stream].next()
         return _random.derive(self._seed, "mask", stream, call.count), call
+
+    def _forward_key(self, stream: int, training: bool) -> int | None:
+        """Bring the ranks' generators in step, and give the key to seed a training pass with."""
+        calls, call = self._calls[stream], None
+        if in_backward():  # a checkpointed block has had the generators put back for it
+            call = calls.recomputed() if training else None
+        else:
+            call = calls.next() if training else None
+            for generator in _random.generators(self.device) if self.world_size > 1 else ():
+                state = generator.get_state().to(self.device)
+                self._transport.broadcast(state, "the state of a generator")
+                generator.set_state(state.cpu())
+        return None if call is None else _random.derive(self._seed, "forward", stream, call.count)
 
 
 def resolve(grid: Grid | None) -> Grid | None:

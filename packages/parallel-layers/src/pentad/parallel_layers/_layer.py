@@ -7,7 +7,7 @@ from torch import nn
 
 from ._fill import Initializer, fill
 from ._grid import Grid, resolve
-from ._layout import Cut, Layout, axes_of
+from ._layout import Cut, Layout, axes_of, describable
 from ._mappings import Block, relayout
 from ._parameters import accept_whole_tensors, local_part, place_of, stored_layout
 
@@ -53,7 +53,7 @@ class Layer(nn.Module):
                 f"the initializer of {name} is a {type(initializer).__name__}; pass a callable "
                 "f(tensor, fan_in=None, fan_out=None), such as init.normal_()"
             )
-        grid = self._grid
+        grid, layout = self._grid, describable(layout)
         shape = grid._transport.place.local_shape(layout)
         local = torch.empty(shape, dtype=dtype, device=parameter_device(grid, device))
         self._recipes[name] = _Recipe(initializer, grid._parameter_key(), *fans)

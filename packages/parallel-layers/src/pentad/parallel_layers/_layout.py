@@ -1,7 +1,6 @@
 """Which rank holds which part of a tensor, and what must travel to change that. Pure geometry."""
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -87,6 +86,11 @@ def whole(shape: Sequence[int]) -> Layout:
     return tuple(Cut(size) for size in shape)
 
 
+def describable(layout: Layout) -> Layout:
+    """Leave dimensions of size one whole: DTensor takes them for ones that broadcast."""
+    return tuple(cut if cut.size > 1 else Cut(cut.size) for cut in layout)
+
+
 def shape_of(layout: Layout) -> tuple[int, ...]:
     """The shape of the whole tensor."""
     return tuple(cut.size for cut in layout)
@@ -117,7 +121,7 @@ class Route(NamedTuple):
     unsummed: Axes
 
 
-@lru_cache(maxsize=8192)
+@lru_cache(maxsize=1 << 15)
 def route(place: Place, source: Layout, target: Layout, summed: Axes = ()) -> Route:
     """Plan a change from `source`, which holds partial sums along `summed`, to `target`.
 
@@ -128,10 +132,10 @@ def route(place: Place, source: Layout, target: Layout, summed: Axes = ()) -> Ro
     filled = [new for _, new in kept]
     sends: list[tuple[int, Index]] = []
     receives: list[tuple[int, Index, bool]] = []
-    for peer in place.along(axes_of(source) + scattered):
-        if peer == place:
-            continue
+    varying = axes_of(source) + scattered
+    for peer in _meeting(place, source, target, varying):
         sends += [(peer.rank, old) for old, _ in _overlaps(place, source, peer, target)]
+    for peer in _meeting(place, target, source, varying):
         for _, new in _overlaps(peer, source, place, target):
             receives.append((peer.rank, new, new in filled))
             filled.append(new)
@@ -140,6 +144,27 @@ def route(place: Place, source: Layout, target: Layout, summed: Axes = ()) -> Ro
     unchanged = unchanged and shape == tuple(part.stop - part.start for part in kept[0][1])
     unsummed = tuple(axis for axis in summed if axis not in scattered)
     return Route(shape, kept, tuple(sends), tuple(receives), unchanged, unsummed)
+
+
+def _meeting(place: Place, own: Layout, theirs: Layout, varying: Axes) -> Iterator[Place]:
+    """Yield the other places along `varying` whose shard in `theirs` may meet ours in `own`.
+
+    Trying each dimension on its own keeps this from visiting every rank of a large mesh.
+    """
+    choices = [
+        set(range(size)) if axis in varying else {place.coordinate[axis]}
+        for axis, size in enumerate(place.shape)
+    ]
+    for mine, cut in zip(own, theirs, strict=True):
+        axes = [axis for axis in cut.axes if axis in varying]
+        near = [peer for peer in place.along(axes) if any(_overlaps(place, (mine,), peer, (cut,)))]
+        if not near:
+            return
+        for axis in axes:
+            choices[axis] &= {peer.coordinate[axis] for peer in near}
+    for coordinate in itertools.product(*map(sorted, choices)):
+        if coordinate != place.coordinate:
+            yield Place(place.shape, coordinate)
 
 
 def _overlaps(

@@ -22,14 +22,17 @@ class Block(NamedTuple):
     local: torch.Tensor
     layout: Layout
 
+    def transposed(self) -> "Block":
+        """Swap the two dimensions of a matrix."""
+        return Block(self.local.T, self.layout[::-1])
+
     def with_batch(self) -> "Block":
         """Put a dimension of size one in front."""
         return Block(self.local.unsqueeze(0), (Cut(1), *self.layout))
 
-    def without_batch(self, transport: Transport) -> "Block":
-        """Undo `with_batch`, wherever that one row now lies."""
-        rest = self.layout[1:]
-        return Block(relayout(transport, self, (Cut(1), *rest)).local.squeeze(0), rest)
+    def without_batch(self) -> "Block":
+        """Undo `with_batch`."""
+        return Block(self.local.squeeze(0), self.layout[1:])
 
 
 def describe(layout: Layout, dtype: torch.dtype) -> str:

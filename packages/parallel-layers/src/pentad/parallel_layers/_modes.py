@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from ._checks import one_of, positive_int
-from ._layout import Axes, Cut, Layout
+from ._layout import Axes, Cut, Layout, describable
 
 AXIS_NAMES = {
     None: (),
@@ -97,17 +97,22 @@ class Mode:
     def tokens(self, leading: Sequence[int], axes: Axes) -> Layout:
         """Divide the dimensions before the features: the sequence if asked, else the batch."""
         divided = len(leading) - 1 if self.sequence_parallel else 0
-        return tuple(Cut(size, axes if i == divided else ()) for i, size in enumerate(leading))
+        cuts = (Cut(size, axes if i == divided else ()) for i, size in enumerate(leading))
+        return describable(tuple(cuts))
 
     def activation(self, shape: Sequence[int]) -> Layout:
         """The layout between blocks: what a column product takes and a row product gives."""
         if not shape:
             return ()
         roles = self.roles("column")
-        return (*self.tokens(shape[:-1], roles.tokens_in), Cut(shape[-1], roles.features_in))
+        tokens = self.tokens(shape[:-1], roles.tokens_in)
+        return describable((*tokens, Cut(shape[-1], roles.features_in)))
 
     def weight(self, out_features: int, in_features: int, split: str) -> Layout:
         """The layout in which a weight is stored."""
+        return describable(self._weight(out_features, in_features, split))
+
+    def _weight(self, out_features: int, in_features: int, split: str) -> Layout:
         roles = self.roles(split)
         stored = (Cut(out_features, roles.weight_out), Cut(in_features, roles.weight_in))
         if self.name != "3d" or split not in ("column", "row") or self.shape[0] == 1:
@@ -122,6 +127,11 @@ class Mode:
                 block[dim] = Cut(size, axes)
                 return tuple(block)
         return tuple(Cut(cut.size, tuple(sorted(cut.axes))) for cut in stored)
+
+    def split_for(self, weight: Layout) -> str:
+        """The split that a stored weight suits."""
+        sizes = weight[0].size, weight[1].size
+        return next((s for s in self._roles if self.weight(*sizes, s) == weight), "column")
 
 
 def check_mode(mode: str | None, depth: int | None, sequence_parallel: bool) -> None:

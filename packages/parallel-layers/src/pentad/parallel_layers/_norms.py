@@ -34,9 +34,7 @@ class _Norm(Layer):
         self.normalized_shape = tuple(_checks.positive_int("normalized_shape", n) for n in sizes)
         if not sizes:
             raise ValueError("normalized_shape is empty; pass the size of at least one axis")
-        if eps is not None and _checks.real("eps", eps) < 0:
-            raise ValueError(f"eps={eps} is negative; pass 0 or more")
-        self.eps = eps
+        self.eps = None if eps is None else _checks.not_negative("eps", eps)
         *outer, last = self.normalized_shape
         layout = (*whole(outer), Cut(last, self._grid._mode.roles("column").features_in))
         self.weight: torch.nn.Parameter | None

@@ -1,6 +1,6 @@
 """Moves whole values into parameters that are DTensors."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 import torch
@@ -38,6 +38,43 @@ def stored_layout(parameter: torch.Tensor) -> Layout:
             "the grid; give it its values before calling fully_shard"
         )
     return layout
+
+
+def is_divided(tensor: torch.Tensor) -> bool:
+    """Whether ranks hold different parts of a tensor."""
+    return isinstance(tensor, DTensor) and not all(p.is_replicate() for p in tensor.placements)
+
+
+def assign(parameter: torch.Tensor, value: torch.Tensor) -> None:
+    """Store this rank's part of a whole value, unseen by autograd like a write through `.data`."""
+    local_part(parameter).data.copy_(local_part(_like(parameter, value.detach())))
+
+
+def replace_tensors(
+    model: nn.Module, change: Callable[[torch.Tensor], torch.Tensor]
+) -> dict[torch.Tensor, torch.Tensor]:
+    """Put `change(tensor)` in the place of each parameter and buffer, keeping ties.
+
+    Returns:
+        For each new tensor, the one that it replaced if that held no memory; else itself.
+    """
+    places: dict[torch.Tensor, list[tuple[nn.Module, str]]] = {}
+    for module in model.modules():
+        for name, held in (*module._parameters.items(), *module._buffers.items()):
+            if held is not None:
+                places.setdefault(held, []).append((module, name))
+    replaced = {}
+    for owners in [places.pop(tensor) for tensor in list(places)]:  # frees one tensor at a time
+        old = getattr(*owners[0])
+        new = change(old)
+        if new is old:
+            continue
+        if isinstance(old, nn.Parameter):
+            new = nn.Parameter(new, old.requires_grad)
+        for module, name in owners:
+            setattr(module, name, new)
+        replaced[new] = old if old.is_meta else new
+    return replaced
 
 
 def accept_whole_tensors(

@@ -67,6 +67,8 @@ def schedule(
 ) -> Schedule:
     """Lay out a product for an input of `shape`, whose features are cut at multiples of `unit`."""
     roles, leading, size = mode.roles(split), shape[:-1], shape[-1]
+    if not axes_of(mode.tokens(leading, roles.tokens_in + roles.tokens_out)):
+        roles = roles._replace(tokens_in=(), a=(), tokens_out=())  # all ranks take the one row
     x = (*mode.tokens(leading, roles.tokens_in), mode.cut(size, roles.features_in, unit))
     tokens_out = mode.tokens(leading, roles.tokens_out)
     ys = tuple((*tokens_out, mode.cut(w[0].size, roles.n, *cuts)) for w, *cuts in factors)
@@ -96,7 +98,7 @@ def product(
         ]
     if len(x.layout) == 1:
         rows = product(mode, transport, split, x.with_batch(), factors, unit)
-        return [y.without_batch(transport) for y in rows]
+        return [y.without_batch() for y in rows]
     cuts = tuple((factor.weight.layout, factor.unit, factor.parts) for factor in factors)
     plan = schedule(mode, split, shape_of(x.layout), unit, cuts)
     x = relayout(transport, Block(_autocast(x.local), x.layout), plan.x)

@@ -2,7 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 
@@ -17,6 +18,28 @@ def derive(*parts: object) -> int:
 def draw_seed() -> int:
     """Draw a seed from torch's CPU generator."""
     return int(torch.randint(2**62, (), device="cpu"))
+
+
+@contextmanager
+def seeded(key: int, device: torch.device | None = None) -> Iterator[None]:
+    """Run a block with the generators of the CPU and `device` seeded, and put them back after."""
+    states = {generator: generator.get_state() for generator in generators(device)}
+    for generator in states:
+        generator.manual_seed(key)
+    try:
+        yield
+    finally:
+        for generator, state in states.items():
+            generator.set_state(state)
+
+
+def generators(device: torch.device | None) -> list[torch.Generator]:
+    """torch's own generators for the CPU and `device`."""
+    if device is None or device.type != "cuda":
+        return [torch.default_generator]
+    torch.cuda.init()
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return [torch.default_generator, torch.cuda.default_generators[index]]
 
 
 def indices(place: Place, layout: Layout, device: torch.device) -> list[torch.Tensor]:

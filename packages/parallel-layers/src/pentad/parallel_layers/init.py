@@ -58,8 +58,7 @@ def uniform_(a: float = 0.0, b: float = 1.0) -> _fill.Initializer:
 
 def normal_(mean: float = 0.0, std: float = 1.0) -> _fill.Initializer:
     """Draw from a normal distribution."""
-    if _checks.real("std", std) < 0:
-        raise ValueError(f"std={std} is negative; pass 0 or more")
+    _checks.not_negative("std", std)
     shape, mean = _distributions.gaussian, _checks.real("mean", mean)
     return _make(f"normal_({mean}, {std})", _distributions.affine, shape, std, mean)
 
@@ -129,6 +128,4 @@ def _kaiming_gain(a: float, mode: str, nonlinearity: _Any) -> float:
 
 
 def _xavier_spread(scale: float, gain: float) -> float:
-    if _checks.real("scale", scale) < 0:
-        raise ValueError(f"scale={scale} is negative; pass 0 or more")
-    return _checks.real("gain", gain) * _math.sqrt(scale)
+    return _checks.real("gain", gain) * _math.sqrt(_checks.not_negative("scale", scale))

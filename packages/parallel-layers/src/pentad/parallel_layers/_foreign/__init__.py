@@ -1,0 +1,1 @@
+"""Runs models that were written without this package."""
