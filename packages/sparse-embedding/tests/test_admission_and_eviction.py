@@ -1,0 +1,81 @@
+import tensorflow as tf
+from _tables import INT64_MAX, INT64_MIN, close, contents, firsts, make_table, peek, train
+
+import pentad.sparse_embedding as se
+
+
+def visit(table, ids, timestamp=None, **config):
+    se.sparse_lookup(table, ids, timestamp=timestamp, access_and_evict_config=config)
+
+
+def test_an_id_gets_its_row_in_the_call_where_its_count_is_reached(make):
+    table = make(emb_initializer="zeros")
+    train(table, [1, 1, 1, 2, 2], access_and_evict_config={"access_threshold": 3})
+    assert firsts(table) == {1: -3}
+    peek(table, [2, 3, 3, 3])
+    train(table, [2, 3])
+    assert firsts(table) == {1: -3, 2: -1}
+    assert table.stats()["waiting_ids"] == 1
+
+
+def test_the_coefficient_weighs_each_occurrence(make_either):
+    table = make_either()
+    visit(table, [1, 2], access_threshold=5, faae_coefficient=4)
+    visit(table, [1, 3, 3, 3, 3], faae_coefficient=1)
+    assert list(contents(table)) == [1]
+
+
+def test_idle_ids_go_at_exactly_the_threshold_of_time(make):
+    table = make()
+    visit(table, [1, 2, 3, 3], timestamp=[100, 101, 110, 50], eviction_threshold=10)
+    peek(table, [1], timestamp=500)
+    assert table.evict() == 1
+    visit(table, [3], timestamp=0)
+    assert table.evict() == 0
+    assert list(contents(table)) == [2, 3]
+
+
+def test_without_timestamps_the_clock_counts_steps(make):
+    table = make()
+    for key in range(5):
+        train(table, [key], access_and_evict_config={"eviction_threshold": 3})
+    assert tf.function(table.evict)() == 3
+    assert list(contents(table)) == [3, 4]
+
+
+def test_an_evicted_id_starts_afresh(make):
+    table = make(emb_initializer="zeros", optimizer=se.Adagrad(1.0, 3.0))
+    config = {"access_threshold": 2, "eviction_threshold": 1}
+    train(table, [1, 1, 1, 2], access_and_evict_config=config)
+    assert table.evict() == 1
+    assert table.stats()["waiting_ids"] == 0
+    visit(table, [1, 2])
+    assert table.size() == 0
+    train(table, [1])
+    close(peek(table, 1), [-0.5, -0.5])
+
+
+def test_padding_is_never_evicted_and_minus_one_turns_eviction_off(make_either):
+    table = make_either(padding_keys=[0])
+    visit(table, [0, 1], eviction_threshold=-1)
+    assert table.evict() == 0
+    visit(table, [], eviction_threshold=0)
+    assert table.evict() == 1
+    assert list(contents(table)) == [0]
+
+
+def test_idle_time_does_not_overflow():
+    table = make_table()
+    visit(table, [1, 2], timestamp=[INT64_MIN + 1, INT64_MAX], eviction_threshold=INT64_MAX)
+    assert table.evict() == 1
+
+
+def test_eviction_bounds_memory_for_an_endless_stream():
+    table, sizes = make_table(8), []
+    for day in range(60):
+        ids = tf.range(2000, dtype=tf.int64) + 2000 * day
+        visit(table, tf.concat([ids, ids[:500]], 0), day, access_threshold=2, eviction_threshold=3)
+        table.evict()
+        sizes.append(table.stats()["memory_bytes"])
+    assert table.size() == 1500
+    assert sizes[-1] <= 1.2 * sizes[10]

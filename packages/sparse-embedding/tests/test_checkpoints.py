@@ -1,0 +1,206 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from _tables import INT64_MAX, INT64_MIN, close, contents, make_table, peek, train
+
+import pentad.sparse_embedding as se
+from pentad.sparse_embedding._summary import main
+
+SAMPLES = Path(__file__).parent / "samples"
+STATE = ("rows", "waiting_ids", "step", "clock", "access_threshold", "eviction_threshold")
+
+
+def used(table):
+    config = {"access_threshold": 2, "eviction_threshold": 50}
+    ids = [INT64_MIN, INT64_MAX, 0, -1, 5, 6] * 2 + [9]
+    train(table, ids, timestamp=range(100, 113), access_and_evict_config=config)
+    return table
+
+
+def carry_on(table):
+    train(table, [0, 9, 77], timestamp=158)
+    table.evict()
+    return contents(table), peek(table, [1234]).tolist(), [table.stats()[key] for key in STATE]
+
+
+def data_files(folder):
+    return sorted(folder.glob("*.rows"))
+
+
+def test_training_goes_on_from_a_checkpoint_in_any_tiers(make, tmp_path):
+    table, plain = used(make(optimizer=se.Adam())), make_table(optimizer=se.Adam(), seed=2)
+    other = make(optimizer=se.Adam(), seed=3)
+    train(other, [1000])
+    se.save(table, tmp_path / "a"), se.load(plain, tmp_path / "a")
+    se.save(plain, tmp_path / "b"), se.load(other, tmp_path / "b")
+    expected = carry_on(table)
+    assert list(expected[0]) == [-1, 0, 5, 6, 9]
+    assert carry_on(other) == expected
+    assert carry_on(plain)[1:] == expected[1:]
+
+
+def test_an_incremental_save_holds_only_changes_and_removals(make, tmp_path):
+    table, folder = make(16), tmp_path / "saved"
+    train(table, range(2000))
+    se.save(table, folder, incremental=True)
+    [base] = data_files(folder)
+    train(table, [1, 5000]), table.remove([2, 3])
+    se.save(table, folder, incremental=True)
+    table.assign([3], np.ones((1, 16))), table.remove([5000])
+    se.save(table, folder, incremental=True)
+    assert [path.stat().st_size < 500 for path in data_files(folder) if path != base] == [True] * 2
+    copy = make(16)
+    se.load(copy, folder)
+    assert contents(copy) == contents(table)
+    train(copy, [7])
+    se.save(copy, folder, incremental=True)
+    assert len(data_files(folder)) == 4
+    se.load(table, folder)
+    assert contents(table) == contents(copy)
+    se.save(table, folder)
+    assert len(data_files(folder)) == 1
+
+
+def test_an_incremental_save_on_another_base_is_written_in_full(tmp_path):
+    table, copy = make_table(), make_table()
+    se.save(table, tmp_path / "a")
+    train(table, [1])
+    se.save(table, tmp_path / "b")
+    train(table, [2])
+    se.save(table, tmp_path / "a", incremental=True)
+    se.load(copy, tmp_path / "a")
+    assert contents(copy) == contents(table)
+
+
+def test_an_incremental_save_does_not_drop_a_table(tmp_path):
+    tables = [make_table(name="a"), make_table(name="b")]
+    se.save(tables, tmp_path)
+    with pytest.raises(ValueError, match=r"would drop \['b'\]"):
+        se.save(tables[0], tmp_path, incremental=True)
+
+
+def test_a_save_leaves_other_files_alone(tmp_path):
+    (tmp_path / "mine.rows").write_text("mine")
+    se.save(make_table(), tmp_path), se.save(make_table(), tmp_path)
+    assert (tmp_path / "mine.rows").read_text() == "mine"
+
+
+def test_a_foreign_manifest_is_not_overwritten(tmp_path):
+    (tmp_path / "manifest.json").write_text('{"name": "a web app"}')
+    with pytest.raises(FileExistsError, match="manifest.json"):
+        se.save(make_table(), tmp_path)
+
+
+def test_is_save_false_leaves_a_table_out(tmp_path):
+    tables = [used(make_table(name="kept")), used(make_table(name="scratch", is_save=False))]
+    se.save(tables, tmp_path / "ours")
+    checkpoint = tf.train.Checkpoint(tables=tables)
+    path = checkpoint.save(tmp_path / "theirs")
+    for load in lambda: se.load(tables, tmp_path / "ours"), lambda: checkpoint.restore(path):
+        for table in tables:
+            table.remove([5, 6])
+        load()
+        assert [int(table.size()) for table in tables] == [6, 4]
+
+
+def flip(path, offset):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda files, _: flip(files[1], -30),
+        lambda files, _: flip(files[1], 9),
+        lambda files, _: files[1].write_bytes(files[1].read_bytes()[:-12]),
+        lambda files, _: files[1].write_bytes(b""),
+        lambda files, _: files[1].unlink(),
+        lambda files, _: shutil.copy(files[0], files[1]),
+        lambda _, manifest: manifest.write_text(manifest.read_text()[:-20]),
+        lambda _, manifest: manifest.write_text(
+            manifest.read_text().replace('"dim": 2', '"dim": 3')
+        ),
+        lambda _, manifest: manifest.write_text(
+            manifest.read_text().replace('"version": 1', '"version": 2')
+        ),
+        lambda _, manifest: manifest.write_text("[]"),
+    ],
+)
+def test_a_damaged_checkpoint_is_refused_before_any_table_changes(damage, tmp_path, capsys):
+    tables = [make_table(name="a"), used(make_table(name="b"))]
+    se.save(tables, tmp_path)
+    damage(data_files(tmp_path), tmp_path / "manifest.json")
+    for table in tables:
+        table.assign([42], [[1, 2]])
+    before = list(map(contents, tables))
+    with pytest.raises(tf.errors.DataLossError, match="damaged"):
+        se.load(tables, tmp_path)
+    assert list(map(contents, tables)) == before
+    assert main([str(tmp_path), "--verify"]) == 1
+    assert "damaged" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"dim": 3}, ValueError, "dim=3, but was saved with dim=2"),
+        ({"optimizer": se.Adam()}, ValueError, "optimizer=Adam"),
+        ({"key_dtype": tf.int32}, ValueError, "key_dtype=int32"),
+        ({"name": "other"}, ValueError, "no table 'other'"),
+        ({"host_vocabulary_size": 5}, tf.errors.ResourceExhaustedError, "full"),
+    ],
+)
+def test_a_table_that_does_not_fit_the_checkpoint_is_refused(options, error, message, tmp_path):
+    se.save(used(make_table()), tmp_path)
+    table = make_table(**options)
+    with pytest.raises(error, match=message):
+        se.load(table, tmp_path)
+    assert table.size() == 0
+
+
+def test_bad_arguments_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="2 tables have the name 't'"):
+        se.save([make_table(), make_table()], tmp_path)
+    with pytest.raises(TypeError, match="tables"):
+        se.save("t", tmp_path)
+    with pytest.raises(ValueError, match="URL"):
+        se.save(make_table(), "scheme://folder")
+    with pytest.raises(FileNotFoundError, match="no checkpoint"):
+        se.load(make_table(), tmp_path)
+
+
+def test_the_command_summarises_a_checkpoint(tmp_path, capsys):
+    table = used(make_table(name="movies"))
+    se.save(table, tmp_path), se.save(table, tmp_path, incremental=True)
+    assert main([str(tmp_path), "--verify", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out) == [
+        {"table": "movies", "key_dtype": "int64", "dim": 2, "optimizer": "SGD"}
+        | {"rows": 6, "waiting_ids": 1, "step": 1, "increments": 1, "workers": 1}
+        | {"bytes": sum(path.stat().st_size for path in data_files(tmp_path))}
+    ]
+    main([str(tmp_path)])
+    assert capsys.readouterr().out.splitlines()[1].split()[:5] == [
+        "movies",
+        "int64",
+        "2",
+        "SGD",
+        "6",
+    ]
+
+
+def test_a_checkpoint_of_format_version_1_still_loads():
+    """Rows -1, 2 and 3 were 1, 2 and 3; an increment then stepped -1 and removed 2."""
+    table = make_table(1, name="sample", optimizer=se.Adagrad(1.0, 3.0, 0.0))
+    se.load(table, SAMPLES / "version-1")
+    assert contents(table) == {-1: [0.5], 3: [3]}
+    assert [table.stats()[key] for key in STATE] == [2, 1, 1, 1000, 2, 60]
+    # The first rows were drawn from 0 to 4095, so these are the hash's choices.
+    assert peek(table, [0, 1, INT64_MIN]).ravel().tolist() == [3468, 3121, 1373]
+    train(table, [-1] * 2)
+    close(peek(table, -1), [0.5 - 2 / 8**0.5])

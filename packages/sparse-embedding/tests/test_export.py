@@ -1,0 +1,81 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from _tables import INT64_MAX, INT64_MIN, close, form_options, make_table, train
+from tensorflow.core.protobuf import saved_model_pb2
+
+import pentad.sparse_embedding as se
+
+IDS = np.array([[1, 2, 0], [INT64_MIN, INT64_MAX, -5], [3, 999, 0]])
+
+
+def operators(folder):
+    [graph] = saved_model_pb2.SavedModel.FromString(
+        (folder / "saved_model.pb").read_bytes()
+    ).meta_graphs
+    return {op.name for op in graph.meta_info_def.stripped_op_list.op}
+
+
+def trained_model(**options):
+    inputs = {
+        "ids": keras.Input((3,), dtype="int64", name="ids"),
+        "word": keras.Input((), dtype="string", name="word"),
+    }
+    bags = se.Embedding(5, combiner="sqrtn", padding_keys=0, **options)(inputs["ids"])
+    words = se.Embedding(5, serving_default_value=0.5)(inputs["word"])
+    known = keras.layers.StringLookup(vocabulary=["a"], output_mode="one_hot")(inputs["word"])
+    joined = keras.layers.Dropout(0.5)(keras.layers.Concatenate()([bags, words]))
+    model = keras.Model(inputs, keras.layers.Dense(2)(joined) + keras.ops.cast(known, "float32"))
+    model.compile(se.Optimizer("adam"), "mse")
+    model.train_on_batch(
+        {"ids": np.arange(9).reshape(3, 3), "word": tf.constant(list("abb"))}, np.ones((3, 2))
+    )
+    return model, {"ids": tf.constant(IDS), "word": tf.constant(list("abz"))}
+
+
+@pytest.mark.parametrize("form", ["growing", "all-tiers"])
+def test_an_export_has_stock_operators_and_the_same_outputs(form, tmp_path):
+    model, inputs = trained_model(**form_options(form, tmp_path / "ssd"))
+    se.export(model, tmp_path / "export")
+    loaded = tf.saved_model.load(tmp_path / "export")
+    close(loaded.serve(inputs), model(inputs))
+    close(loaded.signatures["serving_default"](**inputs)["output_0"], model(inputs))
+    assert not [name for name in operators(tmp_path / "export") if name.startswith("Pentad")]
+
+
+@pytest.mark.parametrize("form", ["growing", "all-tiers"])
+def test_the_keras_export_holds_its_own_copy_of_the_tables(form, tmp_path):
+    model, inputs = trained_model(**form_options(form, tmp_path / "ssd"))
+    expected = model(inputs)
+    model.export(tmp_path / "export", verbose=False)
+    loaded = tf.saved_model.load(tmp_path / "export")
+    model.train_on_batch(inputs, np.ones((3, 2)))
+    close(loaded.serve(inputs), expected)
+    assert not np.allclose(model(inputs), expected)
+
+
+@pytest.mark.parametrize("rows", [0, 5])
+def test_a_function_exports_with_the_same_first_rows_bit_for_bit(rows, tmp_path):
+    table = make_table(37, seed=INT64_MIN + 3)
+    train(table, range(rows))
+
+    @tf.function(input_signature=[tf.RaggedTensorSpec([None, None], tf.int64)])
+    def rows_of(ids):
+        return {"rows": se.sparse_lookup(table, ids, is_train=False)}
+
+    random = np.random.default_rng(0).integers(INT64_MIN, INT64_MAX, 500)
+    ids = tf.ragged.constant([IDS.ravel(), [], random], tf.int64)
+    expected = rows_of(ids)["rows"]
+    se.export(rows_of, tmp_path)
+    assert tf.saved_model.load(tmp_path).serve(ids)["rows"].to_list() == expected.to_list()
+
+
+def test_what_cannot_be_exported_is_refused(tmp_path):
+    table = make_table()
+    with pytest.raises(ValueError, match="input_signature"):
+        se.export(se.Embedding(2), tmp_path)
+    with pytest.raises(ValueError, match="live table"):
+        se.export(
+            lambda x: x + table.size(), tmp_path, input_signature=[tf.TensorSpec([], tf.int64)]
+        )
