@@ -18,6 +18,11 @@ def sentences():
     return [" ".join(random.choices(WORDS, k=20)) for _ in range(16)]
 
 
+def translations():
+    references = sentences()
+    return [each.replace("w1", "w2") for each in references], [[each] for each in references]
+
+
 DATA = {
     "256 x 100": lambda: (torch.randn(256, 100).softmax(1), torch.randperm(256) % 100),
     "256 x 20 labels": lambda: (torch.rand(256, 20), torch.randint(2, (256, 20))),
@@ -34,7 +39,7 @@ DATA = {
     "4 x 3 x 128 x 128": lambda: (torch.rand(4, 3, 128, 128), torch.rand(4, 3, 128, 128)),
     "256 x 8,000": lambda: (torch.randn(2, 128, 8000), torch.randint(8000, (2, 128))),
     "16 sentences": lambda: (sentences(), sentences()),
-    "16 with references": lambda: (sentences(), [[each] for each in sentences()]),
+    "16 with references": translations,
 }
 
 CLASSES = {"task": "multiclass", "num_classes": 100}
@@ -61,7 +66,7 @@ FAMILIES = [
     ("PeakSignalNoiseRatio", "4 x 3 x 128 x 128", {"data_range": 1.0}),
     ("Perplexity", "256 x 8,000", {}),
     ("WordErrorRate CharErrorRate", "16 sentences", {}),
-    ("BLEUScore", "16 with references", {"smooth": True}),
+    ("BLEUScore", "16 with references", {}),
     ("MeanMetric SumMetric MinMetric MaxMetric", "one of 4,096 values", {}),
 ]
 

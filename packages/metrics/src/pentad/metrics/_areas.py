@@ -146,6 +146,10 @@ class AUROC(_Area):
         )
         self._max_fpr = max_fpr or 1.0
 
+    def _summary(self, scores: Any, truth: Any, weight: Any) -> Any:
+        pairs = _thresholds.pairs(scores, truth) if weight is None and self._max_fpr == 1 else None
+        return pairs or super()._summary(scores, truth, weight)
+
     def _area(self, steps: Steps) -> float:
         return _thresholds.roc_area(steps, self._max_fpr)
 

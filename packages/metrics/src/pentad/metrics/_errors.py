@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics import _inputs, _sums
+from pentad.metrics import _chunks, _inputs, _sums
 from pentad.metrics._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._inputs import Data
 
@@ -38,12 +38,9 @@ def check_outputs(target: Tensor, outputs: int) -> None:
         )
 
 
-def check_same_outputs(earlier: Tensor, later: Tensor) -> None:
-    if earlier.shape != later.shape:
-        raise ValueError(
-            f"this batch has {later.shape[-1] if later.dim() else 1} outputs, but earlier ones had "
-            f"{earlier.shape[-1] if earlier.dim() else 1}"
-        )
+def check_same_outputs(earlier: int, later: int) -> None:
+    if earlier != later:
+        raise ValueError(f"this batch has {later} outputs, but earlier ones had {earlier}")
 
 
 class _MeanError(CatalogueMetric):
@@ -60,17 +57,22 @@ class _MeanError(CatalogueMetric):
     @abc.abstractmethod
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor: ...
 
+    def _total(self, preds: Tensor, target: Tensor) -> Tensor:
+        return self._errors(preds, target).sum()
+
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
         preds, target, weight = real_pair(preds, target, weight, self.validate)
         if not target.numel():
             return ()
-        errors = self._errors(preds, target)
-        if self._outputs > 1 or (self._is_root and errors.dim() == 2 and errors.shape[1] > 1):
+        if self._outputs > 1 or (self._is_root and target.dim() == 2 and target.shape[1] > 1):
             check_outputs(target, self._outputs)
+            errors = self._errors(preds, target)
             total = (errors if weight is None else errors * weight).sum(0)
             count = errors.shape[0] if weight is None else weight.sum(0)
+        elif weight is None:
+            total, count = self._total(preds, target), target.numel()
         else:
-            total, count = _sums.total(errors, weight)
+            total, count = _sums.total(self._errors(preds, target), weight)
         # Whatever is wrong with the inputs shows in the total, so they are read only then.
         if self.validate and not math.isfinite(total.sum() if total.dim() else total):
             self._refuse(preds, target)
@@ -81,7 +83,7 @@ class _MeanError(CatalogueMetric):
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
         if self._is_root:
-            check_same_outputs(a[0], b[0])
+            check_same_outputs(a[0].numel(), b[0].numel())
         return a[0] + b[0], a[1] + b[1]
 
     def _value(self, *statistics: Any) -> Any:
@@ -100,6 +102,9 @@ class _SquaredError(_MeanError):
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
         errors = difference(preds, target)
         return errors.mul_(errors)
+
+    def _total(self, preds: Tensor, target: Tensor) -> Tensor:
+        return _chunks.squared_distance(preds, target)
 
 
 class MeanSquaredError(_SquaredError):

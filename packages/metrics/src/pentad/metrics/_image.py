@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics import _inputs, _sums
+from pentad.metrics import _chunks, _inputs, _sums
 from pentad.metrics._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._errors import difference, real_pair
 from pentad.metrics._inputs import Data
@@ -69,12 +69,12 @@ class PeakSignalNoiseRatio(CatalogueMetric):
         preds, target, weight = real_pair(preds, target, weight, self.validate)
         if not target.numel():
             return ()
-        errors = difference(_clamped(preds, self._ends), _clamped(target, self._ends))
+        pair = _clamped(preds, self._ends), _clamped(target, self._ends)
         if self._axes is None and weight is None:
-            total, count = torch.dot(errors.reshape(-1), errors.reshape(-1)), errors.numel()
-            statistics: Statistics = total, count
+            statistics: Statistics = _chunks.squared_distance(*pair), target.numel()
         else:
-            statistics = _sums.total(errors.square_(), weight)
+            errors = difference(*pair).square_()
+            statistics = _sums.total(errors, weight)
         if self.validate and not math.isfinite(statistics[0]):
             _inputs.check_finite(preds=preds, target=target)
         if self._axes is None:
@@ -169,34 +169,45 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
 
     def _similarity(self, a: Tensor, b: Tensor) -> Tensor:
         """The mean of each plane. In terms of `a + b` and `a - b`, it takes four filters."""
-        maps = a.new_empty((4, *a.shape), dtype=torch.float64)
-        maps[2].copy_(_clamped(a, self._ends))
-        maps[3].copy_(_clamped(b, self._ends))
-        torch.add(maps[2], maps[3], out=maps[0])
-        torch.sub(maps[2], maps[3], out=maps[1])
-        torch.mul(maps[:2], maps[:2], out=maps[2:])
-        for _ in a.shape[1:]:
-            maps = self._filter(maps)
-        # The filters have moved the map's and the plane's axes to the end.
-        maps = maps.reshape(-1, 4 * len(a)).T.contiguous().view(4, len(a), -1)
-        squares = maps[:2].square_()
-        variances = maps[2:].sub_(squares)
-        if self._unbiased:
-            variances /= 1 - self._size ** -(a.dim() - 1)
-        maps[0] += 2 * self._constants[0]
-        maps[2] += 2 * self._constants[1]
-        ratios = (maps[::2] - maps[1::2]).div_(maps[::2].add_(maps[1::2]))
-        return ratios[0].mul_(ratios[1]).mean(1)
+        # As `[..., H, map, plane, W]`, every filter is a plain matrix product.
+        maps = a.new_empty((*a.shape[1:-1], 4, len(a), a.shape[-1]), dtype=torch.float64)
+        total, gap, first, second = maps.unbind(-3)
+        first.copy_(_clamped(a, self._ends).movedim(0, -2))
+        second.copy_(_clamped(b, self._ends).movedim(0, -2))
+        torch.add(first, second, out=total)
+        torch.sub(first, second, out=gap)
+        torch.mul(total, total, out=first)
+        torch.mul(gap, gap, out=second)
+        spare = torch.empty_like(maps)
+        for axis in (*range(a.dim() - 2), maps.dim() - 1):
+            maps, spare = self._filter(maps, axis, spare), maps
+        total, gap, total_variance, gap_variance = maps.unbind(-3)
+        total_variance.sub_(total.mul_(total))
+        gap_variance.sub_(gap.mul_(gap))
+        scale = 1 - self._size ** -(a.dim() - 1) if self._unbiased else 1
+        total += 2 * self._constants[0]
+        total_variance += 2 * self._constants[1] * scale
+        above = (total - gap).mul_(total_variance - gap_variance)
+        above /= total.add_(gap).mul_(total_variance.add_(gap_variance))
+        return above.mean(-1).view(-1, len(a)).mean(0)
 
-    def _filter(self, maps: Tensor) -> Tensor:
-        """Filters the last axis, as products with a band matrix, and makes it the first."""
-        rows, band = maps.view(-1, maps.shape[-1]).T, self._band.to(maps.device)
-        out = maps.new_empty(len(rows) - self._size + 1, rows.shape[1])
-        for start in range(0, len(out), _BAND):
-            block = out[start : start + _BAND]
-            reach = len(block) + self._size - 1
-            torch.mm(band[: len(block), :reach], rows[start : start + reach], out=block)
-        return out.view(-1, *maps.shape[:-1])
+    def _filter(self, maps: Tensor, axis: int, spare: Tensor) -> Tensor:
+        """Filters one axis into the memory of `spare`, as products with a band matrix."""
+        shape, band = list(maps.shape), self._band.to(maps.device)
+        length = shape[axis] = shape[axis] - self._size + 1
+        out = spare.view(-1)[: math.prod(shape)].view(shape)
+        if axis == maps.dim() - 1:
+            tables = [(maps.view(-1, maps.shape[-1]).T, out.view(-1, length).T)]
+        else:
+            views = (x.view(math.prod(shape[:axis]), x.shape[axis], -1) for x in (maps, out))
+            tables = list(zip(*views, strict=True))
+        for rows, filtered in tables:
+            for start in range(0, length, _BAND):
+                width = min(_BAND, length - start)
+                reach = width + self._size - 1
+                block = filtered[start : start + width]
+                torch.mm(band[:width, :reach], rows[start : start + reach], out=block)
+        return out
 
     def _value(self, *statistics: Any) -> Any:
         return self._ratio(*statistics)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
+import abc
 from typing import Any, Literal, Unpack
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from pentad.metrics import _inputs, _samples
+from pentad.metrics import _centred, _inputs, _samples
 from pentad.metrics._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._centred import Moments
 from pentad.metrics._errors import check_outputs, check_same_outputs, real_pair
 from pentad.metrics._inputs import Data
 from pentad.metrics._samples import SampleMetric
@@ -18,74 +18,50 @@ from pentad.metrics._undefined import undefined
 
 Multioutput = Literal["uniform_average", "raw_values", "variance_weighted"]
 
-# The rows of the moments.
-_PREDS, _TARGET, _ERROR = range(3)
 
-
-def _as_columns(tensors: tuple[Any, ...]) -> list[Any]:
-    shape = tensors[0].shape
-    if len(shape) > 2:
-        raise ValueError(f"preds has shape {tuple(shape)}, but must have (N,) or (N, outputs)")
-    return [x if x is None or len(shape) == 2 else x.reshape(-1, 1) for x in tensors]
+def _check_columns(target: Tensor, outputs: int) -> None:
+    if target.dim() > 2:
+        raise ValueError(
+            f"preds has shape {tuple(target.shape)}, but must have (N,) or (N, outputs)"
+        )
+    check_outputs(target, outputs)
 
 
 class _MomentMetric(CatalogueMetric):
-    """Keeps, by column, the centred moments of the predictions, the target and their difference.
+    """Keeps, by column, the `Moments` of the target and of the predictions or their error."""
 
-    A mean is held as one of the samples and an offset from it. So a large mean costs no digits,
-    and a constant has a variance of exactly zero.
-    """
-
-    def __init__(self, outputs: int | None, **options: Unpack[Options]) -> None:
-        super().__init__(("moments", outputs or "any"), **options)
-        self._outputs = outputs
+    def __init__(self, outputs: int | None, of_error: bool, **options: Unpack[Options]) -> None:
+        other = "error" if of_error else "preds"
+        super().__init__(("moments", other, outputs or "any"), **options)
+        self._outputs, self._of_error = outputs, of_error
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
-        batch = real_pair(preds, target, weight, self.validate)
-        if not batch[0].numel():
+        preds, target, weight = real_pair(preds, target, weight, self.validate)
+        if not preds.numel():
             return ()
-        preds, target, weight = _as_columns(batch)
-        assert isinstance(preds, Tensor) and isinstance(target, Tensor)
-        check_outputs(target, self._outputs or 1)
-        values = preds.new_empty((3, *preds.shape), dtype=torch.float64)
-        own, true, error = values.unbind()
-        torch.sub(own.copy_(preds), true.copy_(target), out=error)
-        count: Tensor | int
-        rows: Tensor | int
-        if isinstance(weight, Tensor):
-            origin = values.gather(1, weight.argmax(0).expand(3, 1, -1))
-            count, rows = weight.sum(0), weight.count_nonzero(0)
-            offset = (values.sub_(origin) * weight).sum(1, keepdim=True) / (count + (count == 0))
-            scaled = values.sub_(offset) * weight
-        else:
-            origin, count, rows = values[:, :1].clone(), values.shape[1], values.shape[1]
-            offset = values.sub_(origin).mean(1, keepdim=True)
-            scaled = values.sub_(offset)
-        products = torch.bmm(scaled.permute(2, 0, 1), values.permute(2, 1, 0))
-        if self.validate and not math.isfinite(products.sum()):
+        _check_columns(target, self._outputs or 1)
+        found = _centred.measure(preds, target, weight, self._of_error)
+        if self.validate and not _centred.is_finite(found):
             _inputs.check_finite(preds=preds, target=target)
-        return products, origin[:, 0], offset[:, 0], count, rows
+        return found
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
-        check_same_outputs(a[1], b[1])
-        (products, origin, offset, count, rows), more = a, b[3]
-        if isinstance(count, Tensor) or isinstance(more, Tensor):
-            count, more = (torch.as_tensor(x, device=origin.device).double() for x in (count, more))
-            origin = torch.where(count > 0, origin, b[1])
-        total = count + more
-        share = more / (total + (total == 0))
-        gap = (b[1] - origin).add_(b[2]).sub_(offset)
-        products = torch.baddbmm(
-            products + b[0], (gap * (count * share)).T[..., None], gap.T[:, None]
-        )
-        return products, origin, offset + gap * share, total, rows + b[4]
+        check_same_outputs(a[0], b[0])
+        return _centred.merge(a, b)
+
+    @abc.abstractmethod
+    def _from_moments(self, moments: Moments) -> Any:
+        """The value, from moments that are arrays by column."""
+
+    def _value(self, columns: Any, *statistics: Any) -> Any:
+        return self._from_moments(Moments(columns, *map(np.atleast_1d, statistics)))
 
 
 class _VarianceMetric(_MomentMetric):
     def __init__(
         self, multioutput: Multioutput = "uniform_average", **options: Unpack[Options]
     ) -> None:
-        super().__init__(None, **options)
+        super().__init__(None, of_error=True, **options)
         choices = "uniform_average", "raw_values", "variance_weighted"
         self._multioutput = _inputs.one_of("multioutput", multioutput, *choices)
 
@@ -97,8 +73,8 @@ class _VarianceMetric(_MomentMetric):
         weighted = self._multioutput == "variance_weighted" and variance.any()
         return values @ variance / variance.sum() if weighted else values.mean()
 
-    def _undefined(self, products: Any, cause: str) -> Any:
-        shape = len(products) if self._multioutput == "raw_values" else ()
+    def _undefined(self, moments: Moments, cause: str) -> Any:
+        shape = moments.columns if self._multioutput == "raw_values" else ()
         return np.full(shape, undefined(self.name, cause))
 
 
@@ -125,18 +101,18 @@ class R2Score(_VarianceMetric):
         super().__init__(multioutput, **options)
         self._regressors = _inputs.whole("adjusted", adjusted, 0)
 
-    def _value(self, *statistics: Any) -> Any:
-        products, origin, offset, count, rows = statistics
+    def _from_moments(self, moments: Moments) -> Any:
+        count = moments.weight
         if not count.all():
-            return self._undefined(products, "there are no samples")
-        if np.maximum(rows, count).min() < 2:
-            return self._undefined(products, "there is only one sample")
-        residual = products[:, _ERROR, _ERROR] + count * (origin[_ERROR] + offset[_ERROR]) ** 2
-        value, size = self._explained(residual, products[:, _TARGET, _TARGET]), count.min()
+            return self._undefined(moments, "there are no samples")
+        if np.maximum(moments.rows, count).min() < 2:
+            return self._undefined(moments, "there is only one sample")
+        residual = moments.xx + count * (moments.x_origin + moments.x_offset) ** 2
+        value, size = self._explained(residual, moments.yy), count.min()
         if not self._regressors:
             return value
         if size <= self._regressors + 1:
-            return self._undefined(products, f"adjusted={self._regressors} needs more samples")
+            return self._undefined(moments, f"adjusted={self._regressors} needs more samples")
         return 1 - (1 - value) * (size - 1) / (size - self._regressors - 1)
 
 
@@ -149,11 +125,10 @@ class ExplainedVariance(_VarianceMetric):
         tensor(1.)
     """
 
-    def _value(self, *statistics: Any) -> Any:
-        products, _, _, count, _ = statistics
-        if not count.all():
-            return self._undefined(products, "there are no samples")
-        return self._explained(products[:, _ERROR, _ERROR], products[:, _TARGET, _TARGET])
+    def _from_moments(self, moments: Moments) -> Any:
+        if not moments.weight.all():
+            return self._undefined(moments, "there are no samples")
+        return self._explained(moments.xx, moments.yy)
 
 
 def _correlation(name: str, both: Any, first: Any, second: Any) -> Any:
@@ -178,14 +153,12 @@ class PearsonCorrCoef(_MomentMetric):
 
     def __init__(self, num_outputs: int = 1, **options: Unpack[Options]) -> None:
         outputs = _inputs.whole("num_outputs", num_outputs, 1)
-        super().__init__(outputs if outputs > 1 else None, **options)
+        super().__init__(outputs if outputs > 1 else None, of_error=False, **options)
 
-    def _value(self, *statistics: Any) -> Any:
-        products, _, _, count, _ = statistics
-        if not count.any():
+    def _from_moments(self, moments: Moments) -> Any:
+        if not moments.weight.any():
             return self._without_samples()
-        variances = products[:, _PREDS, _PREDS], products[:, _TARGET, _TARGET]
-        return _correlation(self.name, products[:, _PREDS, _TARGET], *variances)
+        return _correlation(self.name, moments.xy, moments.xx, moments.yy)
 
     def _without_samples(self) -> Any:
         return np.full(self._outputs or (), undefined(self.name))
@@ -209,12 +182,11 @@ class SpearmanCorrCoef(SampleMetric):
         batch = real_pair(preds, target, weight, self.validate)
         if not batch[0].numel():
             return ()
-        columns = _as_columns(batch)
-        check_outputs(columns[1], self._outputs)
+        _check_columns(batch[1], self._outputs)
         if self.validate:
-            _inputs.extremes("preds", columns[0])
-            _inputs.extremes("target", columns[1])
-        return _samples.keep(*columns)
+            _inputs.extremes("preds", batch[0])
+            _inputs.extremes("target", batch[1])
+        return _samples.keep(*(x if x is None or x.dim() == 2 else x.reshape(-1, 1) for x in batch))
 
     def _from_samples(self, *arrays: Any) -> Any:
         preds, target, weight = arrays

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pentad.metrics import _inputs, _plots, _sums, _tree
+from pentad.metrics import _chunks, _inputs, _plots, _sums, _tree
 from pentad.metrics._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._inputs import Data
 from pentad.metrics._task import Batch, Scores, Task, TaskName, top_class
@@ -22,14 +22,22 @@ if TYPE_CHECKING:
 
 # scikit-learn's floor for float64, used for every dtype so that the dtype changes nothing.
 _FLOOR = 2.0**-52
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 1 << 17, 1 << 24
+_LOG2_E, _ORDINARY = math.log2(math.e), 100
 
 
 def log_probability(logits: Tensor, target: Tensor) -> Tensor:
     """The float64 log-softmax of `[n, C]` logits at each row's target, a few rows at a time."""
-    rows = max(1, (_CPU_CHUNK if logits.is_cpu else _ACCELERATOR_CHUNK) // logits.shape[1])
-    chunks = zip(logits.split(rows), target[:, None].split(rows), strict=True)
-    return torch.cat([x.double().log_softmax(1).gather(1, y) for x, y in chunks])[:, 0]
+    if logits.is_cpu:
+        # Logits of an ordinary size need no shift by the row's maximum, which saves two passes.
+        sums = [rows.mul_(_LOG2_E).exp2_().sum(1) for (rows,) in _chunks.in_double(logits)]
+        partition = torch.cat(sums).log_()
+        if partition.abs().max() < _ORDINARY:
+            return logits.gather(1, target[:, None])[:, 0].double().sub_(partition).clamp_max_(0)
+    logs, start = [], 0
+    for (rows,) in _chunks.in_double(logits):
+        logs.append(rows.log_softmax(1).gather(1, target[start : start + len(rows), None]))
+        start += len(rows)
+    return torch.cat(logs)[:, 0]
 
 
 def check_softmax(result: Tensor) -> None:

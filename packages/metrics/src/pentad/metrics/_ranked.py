@@ -73,6 +73,10 @@ class RankedMetric(CatalogueMetric):
         steps = self._steps(*statistics)
         return self._without_samples() if steps is None else self._from_steps(steps)
 
+    def _summary(self, scores: Any, truth: Any, weight: Any) -> Any:
+        """What the value needs to know of one class's samples."""
+        return _thresholds.steps(scores, truth, weight)
+
     def _steps(self, *statistics: Any) -> Iterator[Steps] | None:
         if self._bins is not None:
             table = statistics[0].reshape(-1, 2, self._bins)[..., ::-1].astype(np.float64)
@@ -93,7 +97,7 @@ class RankedMetric(CatalogueMetric):
             return array.ravel() if self._is_single else np.ascontiguousarray(array[:, index])
 
         return (
-            _thresholds.steps(column(scores, index), column(truth, index), column(weight, index))
+            self._summary(column(scores, index), column(truth, index), column(weight, index))
             for index in range(1 if self._is_single else self._columns)
         )
 

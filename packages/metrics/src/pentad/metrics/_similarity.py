@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics import _inputs, _samples, _sums
+from pentad.metrics import _inputs, _samples, _sums, _tree
 from pentad.metrics._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._inputs import Data
 
@@ -18,6 +19,18 @@ Reduction = Literal["sum", "mean", "none"] | None
 def _unit(vectors: Tensor) -> Tensor:
     lengths: Tensor = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
     return vectors / lengths.masked_fill(lengths == 0, 1)
+
+
+def _cosines(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_cpu:
+        cosines: Tensor = torch.linalg.vecdot(_unit(a.double()), _unit(b.double()))
+        return cosines
+    # NumPy takes a product and its sum in one pass, and torch in two.
+    x, y = both = np.array([_tree.to_array(a), _tree.to_array(b)], np.float64)
+    with np.errstate(all="ignore"):
+        first, second = np.sqrt(np.vecdot(both, both))
+        lengths = first * second
+        return torch.from_numpy(np.vecdot(x, y) / (lengths + (lengths == 0)))
 
 
 class CosineSimilarity(CatalogueMetric):
@@ -45,13 +58,13 @@ class CosineSimilarity(CatalogueMetric):
         if target.dim() < 2:
             raise ValueError(f"preds has shape {tuple(preds.shape)}, but must have (N, ..., D)")
         weight = _inputs.weights(weight, target.shape[:-1], preds, self.validate)
-        a, b = (_inputs.blank(x, weight).double() for x in (preds, target))
-        lengths = torch.linalg.vector_norm(a, dim=-1) * torch.linalg.vector_norm(b, dim=-1)
-        if self.validate and not bool(lengths.sum().isfinite()):
-            _inputs.check_finite(preds=a, target=b)
-        cosines = torch.linalg.vecdot(a, b) / lengths.masked_fill(lengths == 0, 1)
+        preds, target = _inputs.blank(preds, weight), _inputs.blank(target, weight)
+        cosines = _cosines(preds, target)
+        statistics = _sums.total(cosines, weight)
+        if self.validate and not math.isfinite(statistics[0]):
+            _inputs.check_finite(preds=preds, target=target)
         if self._reduction != "none":
-            return _sums.total(cosines, weight)
+            return statistics
         if weight is not None and self.validate and bool(((weight != 0) & (weight != 1)).any()):
             raise ValueError("with reduction='none', weight is a mask, and holds only 0 and 1")
         return _samples.keep(cosines.reshape(-1), None if weight is None else weight.reshape(-1))

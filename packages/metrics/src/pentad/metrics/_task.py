@@ -178,10 +178,11 @@ class Decision:
             return Batch(self._is_positive(preds).long(), target, weight)
         if validate:
             _inputs.extremes("preds", preds)
-        best = top_class(preds)
-        if self.top_k > 1:
-            best = torch.where(_rank(preds, target) < self.top_k, target, best)
-        return Batch(best, target, weight)
+        if self.top_k == 1:
+            return Batch(top_class(preds), target, weight)
+        # A miss goes to the class that `_rank` puts first, which cannot be the target.
+        best = task.size - 1 - top_class(preds.flip(1))
+        return Batch(torch.where(_rank(preds, target) < self.top_k, target, best), target, weight)
 
     def _is_positive(self, scores: Tensor) -> Tensor:
         cut = self.threshold

@@ -15,6 +15,14 @@ class Steps(NamedTuple):
     negative: Any
 
 
+class Pairs(NamedTuple):
+    """All that the whole ROC area needs: the pairs that a positive wins, and the two counts."""
+
+    won: float
+    positive: Any
+    negative: Any
+
+
 def run_starts(ordered: Any) -> Any:
     """True at the first of each run of equal values."""
     starts = np.ones(len(ordered), bool)
@@ -46,7 +54,31 @@ def steps(scores: Any, truth: Any, weight: Any) -> Steps:
     return Steps(distinct[::-1], positive[::-1], negative[::-1])
 
 
-def lack(found: Steps, negatives: bool) -> str | None:
+def pairs(scores: Any, truth: Any) -> Pairs | None:
+    """One sort of integers that hold both score and label. None if float32 cannot hold a score."""
+    with np.errstate(over="ignore"):
+        narrow = scores.astype(np.float32)
+    if not np.array_equal(narrow, scores):
+        return None
+    keys = narrow.view(np.int32)
+    if keys.min() < 0:  # Sign and magnitude become two's complement, in which -0 is 0.
+        keys = ((keys & 0x7FFFFFFF) * (keys >> 31 | 1)).astype(np.int64)
+    else:
+        keys = keys.view(np.uint32)
+    keys <<= 1
+    keys |= truth
+    keys.sort()
+    places = np.flatnonzero((keys & 1).astype(bool))
+    count = len(places)
+    # Within a tie the negatives come first, so each such pair has counted 1 in place of 1/2.
+    turns = np.flatnonzero(keys[1:] ^ keys[:-1] == 1) + 1
+    negatives = turns - np.searchsorted(keys, keys[turns - 1])
+    positives = np.searchsorted(keys, keys[turns], "right") - turns
+    won = int(places.sum()) - count * (count - 1) // 2 - int(negatives @ positives) / 2
+    return Pairs(won, np.float64(count), np.float64(len(keys) - count))
+
+
+def lack(found: Steps | Pairs, negatives: bool) -> str | None:
     """Why a value is undefined, if it is."""
     if not found.positive.any():
         return "the targets hold only one class, with no positives"
@@ -55,7 +87,9 @@ def lack(found: Steps, negatives: bool) -> str | None:
     return None
 
 
-def roc_area(found: Steps, max_fpr: float = 1.0) -> float:
+def roc_area(found: Steps | Pairs, max_fpr: float = 1.0) -> float:
+    if isinstance(found, Pairs):
+        return float(found.won / (found.positive * found.negative))
     _, positive, negative = found
     hits = np.cumsum(positive)
     if max_fpr == 1:

@@ -15,7 +15,7 @@ NUMERIC = (bool, int, float, complex, np.ndarray, np.number, np.bool_)
 def map_leaves(
     function: Callable[[Any], Any], tree: Any, is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:
-    if isinstance(tree, Tensor) or (is_leaf and is_leaf(tree)):
+    if isinstance(tree, (int, float, Tensor)) or (is_leaf and is_leaf(tree)):
         return function(tree)
     if isinstance(tree, (tuple, list)):
         return _like(tree, [map_leaves(function, item, is_leaf) for item in tree])

@@ -1,0 +1,36 @@
+"""Float64 work on a large batch, a cache-sized piece at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 1 << 17, 1 << 24
+
+
+def in_double(*tensors: Tensor) -> Iterator[Sequence[Tensor]]:
+    """Float64 copies of successive rows of equally shaped tensors, which the caller may overwrite.
+
+    All pieces share one buffer, since mapping fresh memory costs more than the arithmetic does.
+    """
+    first = tensors[0]
+    size = (_CPU_CHUNK if first.is_cpu else _ACCELERATOR_CHUNK) // len(tensors)
+    if first.numel() <= size // 8:
+        yield [each.to(torch.float64, copy=True) for each in tensors]
+        return
+    rows = min(len(first), max(1, size // math.prod(first.shape[1:])))
+    buffers = first.new_empty((len(tensors), rows, *first.shape[1:]), dtype=torch.float64).unbind()
+    for pieces in zip(*(each.split(rows) for each in tensors), strict=True):
+        if len(pieces[0]) < rows:
+            buffers = tuple(buffer[: len(pieces[0])] for buffer in buffers)
+        yield [buffer.copy_(piece) for buffer, piece in zip(buffers, pieces, strict=True)]
+
+
+def squared_distance(a: Tensor, b: Tensor) -> Tensor:
+    """The sum of `(a - b)^2`."""
+    flat = (a, b) if a.dim() == 1 else (a.reshape(-1), b.reshape(-1))
+    first, *others = (x.sub_(y).dot(x) for x, y in in_double(*flat))
+    return sum(others, first)
