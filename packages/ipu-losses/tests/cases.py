@@ -25,11 +25,7 @@ def problems(draw, dtypes=DTYPES, kinds=("index", "mixed", "dense"), hostile=Tru
     classes, kind = draw(st.integers(1, 6)), draw(st.sampled_from(kinds))
     options = {"reduction": draw(st.sampled_from(["mean", "sum", "none"]))}
     if options["reduction"] == "mean" and draw(st.booleans()):
-        options["normalizer"] = draw(
-            st.sampled_from([3, 0.5, torch.tensor(7), torch.tensor([2.5])])
-        )
-        if isinstance(options["normalizer"], torch.Tensor):
-            options["normalizer"] = options["normalizer"].reshape(())
+        options["normalizer"] = draw(st.sampled_from([3, 0.5, torch.tensor(7), torch.tensor(2.5)]))
     real = torch.ones(classes, dtype=torch.bool)
     if draw(st.booleans()):
         real = options["class_mask"] = torch.rand(classes) < 0.7

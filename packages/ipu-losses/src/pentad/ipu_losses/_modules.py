@@ -92,7 +92,7 @@ class CrossEntropyLoss(_SoftmaxLoss):
 
 
 class LinearCrossEntropyLoss(_SoftmaxLoss):
-    """`linear_cross_entropy` as a module. The layer's weights stay with the model that owns them."""
+    """`linear_cross_entropy` as a module. The layer's weights stay with their model."""
 
     def forward(
         self,
