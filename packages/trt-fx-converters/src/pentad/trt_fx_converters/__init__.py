@@ -1,11 +1,13 @@
 """Converts PyTorch models to TensorRT from their FX graph, and checks the result without a GPU."""
 
 from . import activation
+from ._compile import compile
 from ._convert import convert, support
 from ._engine.build import build
 from ._engine.module import Engine, load
 from ._errors import Finding, UnsupportedError
 from ._evaluator import evaluate
+from ._hybrid.module import CompiledModule
 from ._lowering.registry import converter
 from ._network import Network
 from ._report import Report
@@ -13,6 +15,7 @@ from ._source_ir import SourceIR
 from ._verify import verify
 
 __all__ = [
+    "CompiledModule",
     "Engine",
     "Finding",
     "Network",
@@ -21,6 +24,7 @@ __all__ = [
     "UnsupportedError",
     "activation",
     "build",
+    "compile",
     "convert",
     "converter",
     "evaluate",

@@ -48,7 +48,13 @@ def observe(
             seen[tensor].add(value, histogram=tensor in in_detail)
 
     evaluator = Evaluator(network, watched.values())
-    signature = network._signature()
+    for piece in fitted(network._signature(), batches):
+        evaluator.run(piece, record)
+    return {name: seen[tensor] for name, tensor in watched.items()}
+
+
+def fitted(signature: Signature, batches: Iterable[Any]) -> Iterator[Sequence[torch.Tensor]]:
+    """The input tensors of each batch, checked, in pieces that lie within the profile."""
     count = 0
     for count, batch in enumerate(batches, 1):
         if not isinstance(batch, tuple | list):
@@ -57,13 +63,11 @@ def observe(
                 f"{type(batch).__name__}"
             )
         try:
-            for piece in _pieces(signature, batch):
-                evaluator.run(piece, record)
+            yield from map(signature.bind, _pieces(signature, batch))
         except (TypeError, ValueError) as error:
             raise type(error)(f"calibration item {count}: {error}") from None
     if not count:
         raise ValueError("calibration is empty: give it at least one tuple of inputs")
-    return {name: seen[tensor] for name, tensor in watched.items()}
 
 
 def _pieces(signature: Signature, batch: Sequence[Any]) -> Iterator[Sequence[Any]]:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+TRAINING_MODE = "in training mode: call model.eval() before converting"
+
 
 @dataclasses.dataclass(frozen=True)
 class Finding:
@@ -39,16 +41,14 @@ class UnsupportedError(RuntimeError):
         self.findings = tuple(findings)
 
     def __str__(self) -> str:
-        return (
-            f"{list_unsupported(self.findings)}\n"
-            "Register a converter with @converter, or use compile() to leave such nodes in torch."
-        )
+        count = "1 node" if len(self.findings) == 1 else f"{len(self.findings)} nodes"
+        lines = [f"{count} cannot be converted:", *(f"  {each}" for each in self.findings)]
+        if not all(TRAINING_MODE in each.reason for each in self.findings):
+            lines.append(
+                "Register a converter with @converter, or leave them to torch with compile()."
+            )
+        return "\n".join(lines)
 
 
 class Refusal(Exception):
     """Raised by a converter for a form of its operator that it cannot convert rightly."""
-
-
-def list_unsupported(findings: Sequence[Finding]) -> str:
-    count = "1 node" if len(findings) == 1 else f"{len(findings)} nodes"
-    return "\n".join([f"{count} cannot be converted:", *(f"  {each}" for each in findings)])

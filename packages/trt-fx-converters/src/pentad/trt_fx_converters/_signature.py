@@ -52,6 +52,16 @@ class Signature:
             _check(port, tensor, lengths)
         return tensors
 
+    def check_bounded(self) -> None:
+        for port in self.inputs:
+            for index, axis in enumerate(port.shape):
+                if isinstance(axis, Axis) and axis.high is None:
+                    raise ValueError(
+                        f"axis {index} of input {port.name!r} has no upper bound, and an engine "
+                        "needs one: use torch.export.Dim(name, max=...), or (min, opt, max) in "
+                        "Network.input"
+                    )
+
     def flatten(self, arguments: Sequence[Any]) -> list[Any]:
         if len(arguments) == len(self.inputs) and all(map(torch.is_tensor, arguments)):
             return list(arguments)

@@ -212,8 +212,7 @@ def _as_list(result: Any) -> list[Any]:
 
 def _is_unpredictable(node: Node) -> bool:
     """Random or uninitialised, or reading memory whose layout the network does not keep."""
-    name = getattr(node.target, "__name__", "")
-    return name.startswith(("rand", "empty", "new_empty", "as_strided"))
+    return nodes.short_name(node).startswith(("rand", "empty", "new_empty", "as_strided"))
 
 
 def _floor(operands: list[torch.Tensor]) -> float:

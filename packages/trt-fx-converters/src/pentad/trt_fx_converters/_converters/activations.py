@@ -62,9 +62,10 @@ def celu(call: Call, x: Value, alpha: float) -> Value:
 def clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> Value:
     x = call.value(x)
     numbers = [each for each in (low, high) if isinstance(each, int | float)]
-    if len(numbers) == 2 and x.dtype.is_floating_point and numbers[0] <= numbers[1]:
-        if all(map(math.isfinite, numbers)):
-            return x.activation("CLIP", *numbers)
+    if len(numbers) == 2 and x.dtype.is_floating_point:
+        low_end, high_end = numbers
+        if -math.inf < low_end <= high_end < math.inf:
+            return x.activation("CLIP", low_end, high_end)
     if low is not None:
         x = maximum(x, call.value(low))
     return x if high is None else minimum(x, call.value(high))

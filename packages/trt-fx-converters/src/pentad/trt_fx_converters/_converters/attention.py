@@ -7,7 +7,7 @@ import math
 import torch
 
 from .. import _trt
-from .._errors import Refusal
+from .._errors import TRAINING_MODE, Refusal
 from .._layers import movement
 from .._layers.arithmetic import matrix_product, maximum, reduce, softmax, where
 from .._layers.movement import positions
@@ -34,7 +34,7 @@ def attention(
     enable_gqa: bool,
 ) -> Value:
     if dropout != 0:
-        raise Refusal("attention has dropout, as in training mode: call model.eval()")
+        raise Refusal(f"attention has dropout, as {TRAINING_MODE}")
     query, key, value = (call.value(each) for each in (query, key, value))
     width = query.size(-1)
     if scale is not None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .. import _trt
-from .._errors import Refusal
+from .._errors import TRAINING_MODE, Refusal
 from .._layers.arithmetic import axes_mask, reduce
 from .._layers.movement import along, full
 from .._layers.value import Size, Value, product
@@ -123,7 +123,7 @@ def batch_norm(
         moments = centre.reshape([x.size(1)]), gain.reshape([x.size(1)])
         result = _affine((x - centre) * gain, weight, bias)
     elif training:
-        raise Refusal("the normalisation is in training mode: call model.eval() before converting")
+        raise Refusal(f"the normalisation is {TRAINING_MODE}")
     else:
         moments = (call.constant(torch.empty(0, device="cpu")),) * 2
         result = _with_statistics(x, weight, bias, mean, variance, eps)

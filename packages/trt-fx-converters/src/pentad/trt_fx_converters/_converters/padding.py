@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 
 from .._layers import movement
 from .._layers.arithmetic import maximum, minimum, reduce, where
-from .._layers.movement import flatten, iota, narrow, sliding
-from .._layers.value import Operand, Size, Value, product
+from .._layers.movement import flatten, iota, sliding
+from .._layers.value import Operand, Size, Value
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .._errors import Refusal
+from .._errors import TRAINING_MODE, Refusal
 from .._layers import movement
 from .._layers.value import Size, Value, fixed, product
 from .._lowering.call import Call
@@ -45,7 +45,7 @@ def identity(call: Call, x: Value) -> Value:
 )
 def dropout(call: Call, x: Value, probability: float, train: bool | None) -> Any:
     if probability != 0 and train is not False:
-        raise Refusal("dropout is in training mode: call model.eval() before converting")
+        raise Refusal(f"dropout is {TRAINING_MODE}")
     if isinstance(call.result, torch.Tensor):
         return x
     return x, movement.full(call.network, x.sizes(), True, torch.bool) if call.uses(1) else None

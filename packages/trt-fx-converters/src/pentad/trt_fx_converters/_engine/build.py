@@ -47,10 +47,7 @@ def build(
     """
     if not isinstance(network, Network):
         raise TypeError(f"expected a Network, as convert() gives, not {type(network).__name__}")
-    if workspace is not None and workspace <= 0:
-        raise ValueError(f"workspace={workspace} must be a positive number of bytes")
-    if optimization_level is not None and optimization_level not in range(6):
-        raise ValueError(f"optimization_level={optimization_level} is not one of 0 to 5")
+    check_settings(workspace, optimization_level)
     signature = network._signature()
     if not signature.outputs:
         raise ValueError("the network has no outputs: mark one with Network.output")
@@ -82,19 +79,21 @@ def build(
     )
 
 
+def check_settings(workspace: int | None, optimization_level: int | None) -> None:
+    if workspace is not None and workspace <= 0:
+        raise ValueError(f"workspace={workspace} must be a positive number of bytes")
+    if optimization_level is not None and optimization_level not in range(6):
+        raise ValueError(f"optimization_level={optimization_level} is not one of 0 to 5")
+
+
 def _add_profile(builder: Any, config: Any, signature: Signature) -> None:
     dynamic = [p for p in signature.inputs if any(isinstance(axis, Axis) for axis in p.shape)]
     if not dynamic:
         return
+    signature.check_bounded()
     profile = builder.create_optimization_profile()
     for port in dynamic:
         rows = [axis[:3] if isinstance(axis, Axis) else (axis,) * 3 for axis in port.shape]
-        for index, (_, _, high) in enumerate(rows):
-            if high is None:
-                raise ValueError(
-                    f"axis {index} of input {port.name!r} has no upper bound, and an engine needs "
-                    "one: use torch.export.Dim(name, max=...), or (min, opt, max) in Network.input"
-                )
         profile.set_shape(port.name, *zip(*rows, strict=True))
     config.add_optimization_profile(profile)
 

@@ -45,14 +45,24 @@ def is_item(node: Node) -> bool:
     return node.target is operator.getitem
 
 
-def data_symbols(value: Any) -> set[sympy.Symbol]:
-    """The symbols in these sizes and numbers that stand for the contents of a tensor."""
+def short_name(node: Node) -> str:
+    """The operator without its namespace, such as "add.Tensor"."""
+    return str(getattr(node.target, "__name__", ""))
+
+
+def symbols(value: Any) -> set[sympy.Symbol]:
+    """The symbols in these numbers, and in the sizes of these tensors."""
     found: set[sympy.Symbol] = set()
     for leaf in pytree.tree_leaves(value):
         for size in leaf.shape if isinstance(leaf, torch.Tensor) else [leaf]:
             if isinstance(size, SYMBOLIC):
-                found |= {s for s in size.node.expr.free_symbols if s.name.startswith(("u", "zu"))}
+                found |= size.node.expr.free_symbols
     return found
+
+
+def data_symbols(value: Any) -> set[sympy.Symbol]:
+    """Those that stand for the contents of a tensor."""
+    return {each for each in symbols(value) if each.name.startswith(("u", "zu"))}
 
 
 def source_line(node: Node) -> str:

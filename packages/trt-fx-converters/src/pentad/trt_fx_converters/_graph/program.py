@@ -13,7 +13,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
-from .._errors import Finding
+from .._errors import TRAINING_MODE, Finding
 from .._signature import Axis, Port, Signature, leaves_by_path
 from . import nodes, rewrites
 
@@ -30,6 +30,8 @@ class Program:
         guards: what tracing assumed of the dynamic sizes.
         written: for each input or buffer that the model changes in place, its final value.
         out_spec: how the model nests its outputs.
+        ranges: the bounds of the dynamic sizes.
+        keywords: the names of the last arguments, if the model was exported with them by name.
     """
 
     graph: Graph
@@ -40,16 +42,15 @@ class Program:
     written: dict[Node, Node] = dataclasses.field(default_factory=dict)
     out_spec: pytree.TreeSpec | None = None
     ranges: dict[sympy.Symbol, ValueRanges[Any]] = dataclasses.field(default_factory=dict)
+    keywords: tuple[str, ...] = ()
 
     @property
     def signature(self) -> Signature:
         return Signature(list(self.inputs.values()), [], self.fixed)
 
     def state_changes(self) -> list[Finding]:
-        reason = (
-            "it changes the buffer {}, and an engine keeps no state. If this is a batch norm in "
-            "training mode, call model.eval()"
-        )
+        reason = "it changes the buffer {}, and an engine keeps no state. Pass it as an input, "
+        reason += f"unless the model is {TRAINING_MODE}"
         return [
             nodes.finding(value, reason.format(target.name))
             for target, value in self.written.items()
@@ -141,6 +142,7 @@ def _copy(exported: ExportedProgram) -> Program:
         if isinstance(symbol, sympy.Symbol)
     }
     program = Program(graph, {}, {}, out_spec=exported.call_spec.out_spec, ranges=ranges)
+    program.keywords = tuple(exported.call_spec.in_spec.child(1).context)
     results = copy_graph(exported.graph_module, program, copies)
 
     signature = exported.graph_signature
@@ -203,6 +205,11 @@ def guards_of(fakes: list[Any]) -> list[sympy.Basic]:
         return []
     environment = symbolic[0].node.shape_env
     return [environment.replace(guard.expr) for guard in environment.guards]
+
+
+def is_about_strides(guard: sympy.Basic) -> bool:
+    """Tracing asks whether an axis is 1 only to choose strides, on which no result depends."""
+    return isinstance(guard, sympy.Ne) and guard.rhs == 1
 
 
 def _usable(bounds: ValueRanges[Any]) -> ValueRanges[Any]:

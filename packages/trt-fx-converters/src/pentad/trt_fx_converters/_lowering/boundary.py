@@ -12,7 +12,7 @@ from torch.utils._sympy.value_ranges import bound_sympy
 
 from .._errors import Finding, Refusal
 from .._graph import nodes
-from .._graph.program import Program
+from .._graph.program import Program, is_about_strides
 from .._layers.value import Value, as_value, check_rank
 from .._network import Network
 from . import dtypes, results
@@ -54,9 +54,7 @@ def assume(sizes: Sizes, condition: Any) -> None:
 
 
 def _assume(sizes: Sizes, condition: sympy.Basic, ranges: dict[Any, Any]) -> None:
-    # Tracing asks whether an axis is 1 only to choose strides, on which no result depends.
-    about_strides = isinstance(condition, sympy.Ne) and condition.rhs == 1
-    if about_strides or not condition.free_symbols or not sizes.knows(condition):
+    if is_about_strides(condition) or not condition.free_symbols or not sizes.knows(condition):
         return
     if ranges and bound_sympy(condition, ranges).lower is sympy.true:
         return

@@ -17,7 +17,7 @@ from .._layers.value import Value
 from .registry import Kind
 
 HALVES = {"fp16": torch.float16, "bf16": torch.bfloat16}
-_SUPPORTED = {
+SUPPORTED = {
     torch.float32,
     torch.float16,
     torch.bfloat16,
@@ -30,7 +30,7 @@ _SUPPORTED = {
 
 
 def check(dtype: torch.dtype, takes_complex: bool = False) -> None:
-    if dtype not in _SUPPORTED and not (takes_complex and dtype == torch.complex64):
+    if dtype not in SUPPORTED and not (takes_complex and dtype == torch.complex64):
         advice = ": use float32" if dtype == torch.float64 else ""
         raise Refusal(f"TensorRT has no {dtype}{advice}")
 

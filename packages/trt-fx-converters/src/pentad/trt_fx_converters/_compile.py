@@ -1,0 +1,167 @@
+"""From a model to a module of engines, with torch for the rest."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._ops import OpOverload, OpOverloadPacket
+from torch.fx import Node
+
+from . import _calibration, _convert
+from ._convert import Calibration, Model
+from ._engine.build import build, check_settings
+from ._errors import TRAINING_MODE, UnsupportedError
+from ._graph import nodes
+from ._graph import program as programs
+from ._graph.program import Program
+from ._hybrid import assemble
+from ._hybrid.module import CompiledModule
+from ._hybrid.partition import Partition, Region
+from ._lowering import dtypes
+from ._network import Network
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The arguments of `compile` that the `torch.compile` backend takes too."""
+
+    precision: str | None = None
+    keep_in_torch: Collection[OpOverload | OpOverloadPacket] = ()
+    min_region_nodes: int = 1
+    timing_cache: str | os.PathLike[str] | None = None
+    progress: bool = False
+    workspace: int | None = None
+    optimization_level: int | None = None
+
+    def __post_init__(self) -> None:
+        kept = self.keep_in_torch
+        if not isinstance(kept, list | tuple | set | frozenset) or not all(
+            isinstance(op, OpOverload | OpOverloadPacket) for op in kept
+        ):
+            raise TypeError(
+                f"keep_in_torch must list operators, as in [torch.ops.aten.gelu], but is {kept!r}"
+            )
+        if not isinstance(self.min_region_nodes, int) or self.min_region_nodes < 1:
+            raise ValueError(f"min_region_nodes={self.min_region_nodes!r} must be 1 or more")
+        check_settings(self.workspace, self.optimization_level)
+
+
+def compile(
+    model: Model,
+    example_inputs: tuple[Any, ...] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    precision: str | None = None,
+    calibration: Calibration | None = None,
+    keep_in_torch: Collection[OpOverload | OpOverloadPacket] = (),
+    min_region_nodes: int = 1,
+    timing_cache: str | os.PathLike[str] | None = None,
+    progress: bool = False,
+    workspace: int | None = None,
+    optimization_level: int | None = None,
+) -> CompiledModule:
+    """Builds the supported regions of a model into engines, and leaves the rest in torch.
+
+    Compiling needs no GPU with `tensorrt-rtx`; calling the result does. The model is not changed.
+    The arguments are those of `convert` and `build`, and:
+
+    Args:
+        keep_in_torch: operators to leave in torch although they have a converter.
+        min_region_nodes: a region of fewer nodes stays in torch.
+
+    Raises:
+        UnsupportedError: the model is in training mode, or changes one of its buffers.
+
+    Example:
+        >>> import torch
+        >>> import pentad.trt_fx_converters as tfc
+        >>> class Model(torch.nn.Module):
+        ...     def forward(self, x):
+        ...         return torch.linalg.matrix_exp(x.tanh()).relu()
+        >>> compiled = tfc.compile(Model(), (torch.eye(2),))
+        >>> len(compiled.engines), [each.operator for each in compiled.findings]
+        (2, ['aten.linalg_matrix_exp.default'])
+    """
+    _convert.check_options(precision, calibration)
+    options = Options(
+        precision,
+        keep_in_torch,
+        min_region_nodes,
+        timing_cache,
+        progress,
+        workspace,
+        optimization_level,
+    )
+    program = programs.read(programs.export(model, example_inputs, dynamic_shapes), example_inputs)
+    return compile_program(program, options, calibration)
+
+
+def compile_program(
+    program: Program, options: Options, calibration: Calibration | None = None
+) -> CompiledModule:
+    if stateful := program.state_changes():
+        raise UnsupportedError(stateful)
+    partition = Partition(program, dtypes.SUPPORTED, options.min_region_nodes)
+    for node in program.graph.nodes:
+        called = node.meta.get("written_as", node.target)
+        names = {node.target, called, getattr(node.target, "overloadpacket", None)}
+        if not names.isdisjoint(options.keep_in_torch):
+            partition.keep(node, "keep_in_torch names it")
+    steps, networks = _settle(partition, options.precision if calibration is None else None)
+
+    # Each region reads the data anew, so that no activations are held.
+    batches = None if calibration is None else list(calibration)
+    engines = []
+    for region in (step for step in steps if isinstance(step, Region)):
+        network = networks.pop(0)
+        if batches is not None:
+            fed = _region_batches(program, region, batches)
+            network = _convert.lower(region.program, options.precision, fed).network
+        engines.append(
+            build(
+                network,
+                timing_cache=options.timing_cache,
+                progress=options.progress,
+                workspace=options.workspace,
+                optimization_level=options.optimization_level,
+            )
+        )
+    findings = [nodes.finding(node, why) for node, why in sorted(partition.in_torch.items())]
+    return CompiledModule(program, assemble.join(program, steps, engines), findings)
+
+
+def _settle(
+    partition: Partition, precision: str | None
+) -> tuple[list[Node | Region], list[Network]]:
+    """Moves what is refused to torch, until every region converts."""
+    by_name = {node.name: node for node in partition.program.graph.nodes}
+    while True:
+        steps, networks, refused = partition.steps(), [], []
+        for step in steps:
+            try:
+                if isinstance(step, Region):
+                    networks.append(_convert.lower(step.program, precision).network)
+            except UnsupportedError as error:
+                refused += error.findings
+        if not refused:
+            return steps, networks
+        if training := [each for each in refused if TRAINING_MODE in each.reason]:
+            raise UnsupportedError(training)
+        before = len(partition.in_torch)
+        for each in refused:
+            partition.keep(by_name[each.node], each.reason)
+        if len(partition.in_torch) == before:
+            raise UnsupportedError(refused)
+
+
+def _region_batches(program: Program, region: Region, batches: Sequence[Any]) -> Iterator[Any]:
+    feed = assemble.feeder(program, region)
+    devices = [node.meta["val"].device for node in program.inputs]
+    for piece in _calibration.fitted(program.signature, batches):
+        with torch.no_grad():
+            inputs = feed(*(x.to(d).contiguous() for x, d in zip(piece, devices, strict=True)))
+        yield inputs

@@ -1,0 +1,1 @@
+"""Models that run partly as engines and partly in torch."""

@@ -1,0 +1,70 @@
+"""The module that `compile` returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.fx import GraphModule
+from torch.utils import _pytree as pytree
+
+from .._engine.module import Engine
+from .._errors import Finding
+from .._graph.program import Program
+from .profile import Rules
+
+
+class CompiledModule(torch.nn.Module):
+    """A model whose supported regions are engines, from `compile`.
+
+    It takes the model's arguments, nests its results as the model does, and has no gradient. If
+    the model was on the CPU, call `.cuda()` to move the weights of the nodes that stay in torch.
+
+    Attributes:
+        findings: the nodes that stay in torch, each with its reason.
+    """
+
+    def __init__(self, _program: Program, _steps: GraphModule, _findings: Sequence[Finding]):
+        super().__init__()
+        self._steps, self.findings = _steps, tuple(_findings)
+        self._signature, self._rules = _program.signature, Rules.of(_program)
+        self._keywords, self._out_spec = _program.keywords, _program.out_spec
+        self._written = [list(_program.inputs).index(node) for node in _program.written]
+        self._allowed_shapes: list[torch.Size] | None = None
+        self.eval()
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        """The engines, in the order in which they run."""
+        return tuple(each for each in self._steps.children() if isinstance(each, Engine))
+
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs and set(kwargs) != set(self._keywords):
+            raise TypeError(
+                f"got the keyword arguments {sorted(kwargs)}, but the model was exported with "
+                f"{list(self._keywords)}: pass the arguments as in the example"
+            )
+        tensors = self._bind([*args, *(kwargs[name] for name in self._keywords if kwargs)])
+        with torch.no_grad():
+            # The graph was traced on contiguous inputs, and may view them as only those allow.
+            outputs, finals = self._steps(*[each.contiguous() for each in tensors])
+            for index, final in zip(self._written, finals, strict=True):
+                tensors[index].copy_(final)
+        assert self._out_spec is not None
+        return pytree.tree_unflatten(outputs, self._out_spec)
+
+    def _bind(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
+        tensors = self._signature.bind(arguments)
+        shapes = [each.shape for each in tensors]
+        if shapes != self._allowed_shapes:
+            if (broken := self._rules.broken_by(shapes)) is not None:
+                given = ", ".join(str(tuple(shape)) for shape in shapes)
+                raise ValueError(f"input sizes must satisfy {broken}, but the shapes are {given}")
+            self._allowed_shapes = shapes
+        return tensors
+
+    def __repr__(self) -> str:
+        title = f"CompiledModule(engines: {len(self.engines)}, in torch: {len(self.findings)})"
+        return "\n".join([title, *(f"  {each}" for each in (*self.engines, *self.findings))])
