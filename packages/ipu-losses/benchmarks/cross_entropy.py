@@ -50,13 +50,13 @@ def mixed_labels(suite, rows, classes, target):
     suite.figure(name, own, "x", at_most=1.1, peer=f"the recipe: {other:.2f}x")
 
 
-def index_labels(suite, rows, classes):
+def index_labels(suite, rows, classes, note=""):
     logits = torch.randn(rows, classes, requires_grad=True)
     labels = torch.randint(classes, (rows,))
     ours = step(lambda: cross_entropy(logits, labels), logits)
     theirs = step(lambda: F.cross_entropy(logits, labels), logits)
     name = f"index targets, {rows} x {classes}"
-    compare(suite, name, ours, theirs, peer="F.cross_entropy", target=1)
+    compare(suite, name, ours, theirs, peer="F.cross_entropy", target=1, note=note)
 
 
 if __name__ == "__main__":
@@ -65,3 +65,5 @@ if __name__ == "__main__":
         for rows, classes, target in ((1024, 1000, 1.5), (512, 21841, 2)):
             mixed_labels(suite, rows, classes, target)
             index_labels(suite, rows, classes)
+        note = "At this size it calls `F.cross_entropy`, after checking its arguments and labels."
+        index_labels(suite, 256, 1000, note)

@@ -162,3 +162,11 @@ def test_a_module_is_its_function(device, module, function, arguments, options):
 def test_a_module_refuses_a_bad_option_when_it_is_made():
     with pytest.raises(ValueError, match="temperature=0"):
         losses.DistillationLoss(temperature=0)
+
+
+def test_a_label_whose_probability_underflows_keeps_its_loss():
+    logits = torch.tensor([[0.0, 200.0], [0.0, 0.0]], requires_grad=True)
+    target = losses.Mixed(torch.tensor([[0], [1]]), torch.ones(2, 1))
+    rows = losses.cross_entropy(logits, target, reduction="none")
+    assert rows.tolist() == pytest.approx([200, math.log(2)])
+    assert torch.autograd.grad(rows.sum(), logits)[0].tolist() == [[-1, 1], [0.5, -0.5]]

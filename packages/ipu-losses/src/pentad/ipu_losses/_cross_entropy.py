@@ -58,28 +58,36 @@ def cross_entropy(
     flat, shape = flatten("logits", logits)
     classes, dtype, fused = flat.shape[1], compute_dtype(logits), is_fused(path, logits)
     check_reduction(reduction, normalizer)
+    plain = weight is None and class_mask is None and label_smoothing == 0 and z_loss == 0
+    if fused and plain and normalizer is None and _suits_torch(logits, target, ignore_index):
+        return F.cross_entropy(logits, target, reduction=reduction)  # type: ignore[arg-type]
     weight = check_options(classes, dtype, weight, label_smoothing, class_mask, z_loss)
     rows = resolve(target, shape, classes, ignore_index, dtype, on_host=fused)
 
-    indices = rows.labels if rows.shares is None and rows.ignored is None else None
-    plain = weight is None and class_mask is None and not (label_smoothing or z_loss)
-    if fused and plain and indices is not None and flat.numel() <= _kernel.CPU_CHUNK:
-        # Within one chunk there is nothing to fuse, and torch's own loop has less overhead.
-        losses = F.cross_entropy(flat.to(dtype), indices.squeeze(1), reduction="none")
-    else:
-        kernel = SoftmaxKernel(
-            rows,
-            classes,
-            dtype,
-            weight=weight,
-            smoothing=label_smoothing,
-            class_mask=class_mask,
-            z_loss=z_loss,
-        )
-        losses = _kernel.run(kernel, flat, fused)
+    kernel = SoftmaxKernel(
+        rows,
+        classes,
+        dtype,
+        weight=weight,
+        smoothing=label_smoothing,
+        class_mask=class_mask,
+        z_loss=z_loss,
+    )
+    losses = _kernel.run(kernel, flat, fused)
     if reduction == "none":
         return losses.reshape(shape)
     return reduce(losses, reduction, rows.count(weight), normalizer)
+
+
+def _suits_torch(logits: Tensor, target: Tensor | Mixed, ignore_index: int) -> bool:
+    """Within one chunk there is nothing to fuse, and torch's own loop has less overhead."""
+    if not (isinstance(target, Tensor) and target.dtype == torch.int64 and target.dim() == 1):
+        return False
+    if logits.shape[:-1] != target.shape or not 0 < logits.numel() <= _kernel.CPU_CHUNK:
+        return False
+    low, high = (end.item() for end in torch.aminmax(target))
+    all_count = low >= 0 and high < logits.shape[1] and not low <= ignore_index <= high
+    return all_count and logits.element_size() >= 4
 
 
 def focal_loss(

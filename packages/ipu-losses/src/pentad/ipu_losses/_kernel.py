@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
-from typing import Any, ClassVar, Iterator, TypeVar
+from typing import Any, Callable, ClassVar, Iterator, TypeVar
 
 import torch
 from torch import Tensor
@@ -35,6 +35,10 @@ class Kernel(abc.ABC):
     def values(self, logits: Tensor) -> Tensor:
         """What `formula` gives, a chunk at a time."""
         return torch.cat([self.select(rows).formula(logits[rows]) for rows in chunks(logits)])
+
+    def start(self, logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor] | None]:
+        """`values`; and, if they left part of the gradient, what finishes it from the upstream."""
+        return self.values(logits), None
 
     def gradient(self, logits: Tensor, upstream: Tensor, out: Tensor) -> None:
         for rows in chunks(logits):
@@ -72,27 +76,34 @@ def chunks(logits: Tensor) -> Iterator[slice]:
 
 def run(kernel: Kernel, logits: Tensor, fused: bool) -> Tensor:
     if fused and not kernel.is_learned():
-        losses: Tensor = _Fused.apply(logits, kernel)
+        losses: Tensor = _Fused.apply(
+            logits, kernel, torch.is_grad_enabled() and logits.requires_grad
+        )
         return losses
     return kernel.formula(logits)
 
 
 class _Fused(torch.autograd.Function):
-    """Keeps nothing but the logits, and allocates nothing of their size but the gradient."""
+    """Allocates nothing of the logits' size but the gradient."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, kernel: Kernel) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, kernel: Kernel, training: bool) -> Tensor:
         ctx.kernel = kernel
         # Saving the kernel's tensors lets autograd notice a target that is changed in place.
         ctx.save_for_backward(logits, *kernel.tensors())
-        return kernel.values(logits)
+        losses, ctx.finish = kernel.start(logits) if training else (kernel.values(logits), None)
+        return losses
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         logits = ctx.saved_tensors[0]
+        # It works in place, so another backward pass starts from the logits.
+        finish, ctx.finish = ctx.finish, None
         if torch.is_grad_enabled():  # A second derivative may follow.
             losses = ctx.kernel.formula(logits)
-            return torch.autograd.grad(losses, logits, upstream, create_graph=True)[0], None
+            return torch.autograd.grad(losses, logits, upstream, create_graph=True)[0], None, None
+        if finish is not None:
+            return finish(upstream), None, None
         gradient = logits.new_empty(logits.shape)
         ctx.kernel.gradient(logits, upstream, gradient)
-        return gradient, None
+        return gradient, None, None

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Callable
 
 import torch
 from torch import Tensor
@@ -12,6 +14,8 @@ from pentad.ipu_losses._targets import Rows, take, zero_rows
 
 # exp() of this is 0 in every dtype. Clamping to it keeps 0 * inf out of the focal factor.
 _LOG_ZERO = -1e4
+# Above this, a float32 probability has all its digits, and so does its logarithm.
+_LEAST_EXACT = 1e-30
 
 
 def weigh(weights: Tensor, log_probs: Tensor) -> Tensor:
@@ -89,6 +93,17 @@ class SoftmaxKernel(Kernel):
             torch.cat(picked) if picked else None, torch.cat(rest) if rest else None
         )
 
+    def start(self, logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor] | None]:
+        """Where the loss reads only its labels, one softmax serves both passes."""
+        reads_all = self.spread is not None or self.padding is not None or self.z_loss or self.gamma
+        if self.labels is not None and logits.dtype == self.dtype and not reads_all:
+            probs = logits.softmax(1)
+            picked = probs.gather(1, self.labels)
+            if bool((picked > _LEAST_EXACT).all()):
+                finish = functools.partial(self._finish, probs, self.shares, None, 0.0)
+                return self._combine(picked.log(), None), finish
+        return self.values(logits), None
+
     def _combine(self, picked: Tensor | None, rest: Tensor | None) -> Tensor:
         if picked is not None and self.shares is not None:
             own = -weigh(self.shares, self._focus(picked)).sum(1)
@@ -148,7 +163,6 @@ class SoftmaxKernel(Kernel):
     def chunk_gradient(self, logits: Tensor, upstream: Tensor, out: Tensor) -> None:
         # With u = t * slope, a row's gradient is p * (sum(u) + 2 z logsumexp(x)) - u.
         logits = drop_padding(logits, self.padding)
-        upstream = upstream.unsqueeze(1)
         shares, weights = self.shares, self._class_weights(self.dense)
         if self.gamma:
             log_probs = logits.log_softmax(1)
@@ -157,24 +171,37 @@ class SoftmaxKernel(Kernel):
             if weights is not None:
                 weights = self._slope(log_probs) * weights
 
-        mass: Tensor | float = 0.0 if shares is None else shares.sum(1, keepdim=True)
+        top = logits.amax(1, keepdim=True) if self.z_loss else None
+        torch.softmax(logits, 1, out=out)
+        pull = 0.0 if top is None else 2 * self.z_loss * (top - out.amax(1, keepdim=True).log())
+        self._finish(out, shares, weights, pull, upstream)
+
+    def _finish(
+        self,
+        probs: Tensor,
+        shares: Tensor | None,
+        weights: Tensor | float | None,
+        mass: Tensor | float,
+        upstream: Tensor,
+    ) -> Tensor:
+        """Turns probabilities into the gradient, in place. `mass` starts as the z-loss's part."""
+        upstream = upstream.unsqueeze(1)
+        if shares is not None:
+            mass = mass + shares.sum(1, keepdim=True)
         if isinstance(weights, Tensor):
             mass = mass + weights.sum(-1, keepdim=True)
         elif weights is not None:
-            mass = mass + weights * logits.shape[1]
-        top = logits.amax(1, keepdim=True) if self.z_loss else None
-        torch.softmax(logits, 1, out=out)
-        if top is not None:
-            mass = mass + 2 * self.z_loss * (top - out.amax(1, keepdim=True).log())
+            mass = mass + weights * probs.shape[1]
 
-        out.mul_(upstream * mass)
+        probs.mul_(upstream * mass)
         if isinstance(weights, Tensor):
-            out.addcmul_(weights, upstream, value=-1)
+            probs.addcmul_(weights, upstream, value=-1)
         elif weights is not None:
-            out.sub_(upstream, alpha=weights)
+            probs.sub_(upstream, alpha=weights)
         if shares is not None and self.labels is not None:
-            out.scatter_add_(1, self.labels, shares * -upstream)
+            probs.scatter_add_(1, self.labels, shares * -upstream)
         if self.padding is not None:
-            out.masked_fill_(self.padding, 0)
+            probs.masked_fill_(self.padding, 0)
         if self.ignored is not None:
-            out.index_fill_(0, self.ignored.nonzero().squeeze(1), 0)
+            probs.index_fill_(0, self.ignored.nonzero().squeeze(1), 0)
+        return probs
