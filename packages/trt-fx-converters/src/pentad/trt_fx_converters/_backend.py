@@ -20,10 +20,10 @@ from . import _compile
 from ._graph import nodes, rewrites
 from ._graph import program as programs
 from ._hybrid import profile
-from ._hybrid.module import CompiledModule
+from ._hybrid.module import CompiledModule, overlaps
 from ._network import check_precision
 
-# Dynamo runs one graph for every instance of a class, such as the blocks of a deep model.
+# Counted by instance, since Dynamo runs one graph for all that are of one class.
 _VARIANTS_OF_ONE_INSTANCE = 8
 
 
@@ -111,6 +111,9 @@ class _Graph:
     def __call__(self, *args: Any) -> Any:
         with self._lock:
             variant = self._find(args)
+        for written in (variant.live[index] for index in variant.module._written):
+            if overlaps(args[written], [args[i] for i in self._dynamic if i != written]):
+                return self._graph(*args)  # only torch shows a write through another input
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args):
             return _NoGradient.apply(variant, *args)
         return variant.module(*(args[index] for index in variant.live))

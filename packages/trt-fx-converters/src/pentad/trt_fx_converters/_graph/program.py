@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import warnings
 from typing import Any
 
 import sympy
@@ -101,7 +102,9 @@ def read(exported: ExportedProgram, example_inputs: Any = None) -> Program:
     program = _copy(exported)
     if not rewrites.remove_mutation(program.graph):
         # Only a retrace follows writes through views. It is slow, so it is the last resort.
-        program = _copy(exported.run_decompositions({}))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's, of itself
+            program = _copy(exported.run_decompositions({}))
         rewrites.remove_mutation(program.graph)
     rewrites.remove_dead_nodes(program.graph, keep=program.written.values())
     rewrites.fold_batch_norms(program.graph, program.constants)

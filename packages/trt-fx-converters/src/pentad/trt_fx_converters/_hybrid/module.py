@@ -15,6 +15,17 @@ from .._graph.program import Program
 from .profile import Rules
 
 
+def overlaps(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
+    """Whether a write to `tensor` might show in one of `others`, which tracing did not foresee."""
+
+    def span(x: torch.Tensor) -> tuple[int, int]:
+        last = sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        return x.data_ptr(), x.data_ptr() + (last + 1) * x.element_size() * (x.numel() > 0)
+
+    start, end = span(tensor)
+    return any(max(start, first) < min(end, stop) for first, stop in map(span, others))
+
+
 class CompiledModule(torch.nn.Module):
     """A model whose supported regions are engines, from `compile`.
 
@@ -47,6 +58,12 @@ class CompiledModule(torch.nn.Module):
                 f"{list(self._keywords)}: pass the arguments as in the example"
             )
         tensors = self._bind([*args, *(kwargs[name] for name in self._keywords if kwargs)])
+        for index in self._written:
+            if overlaps(tensors[index], tensors[:index] + tensors[index + 1 :]):
+                raise ValueError(
+                    f"the model writes to input {self._signature.inputs[index].name!r}, which "
+                    "shares memory with another input: pass a clone"
+                )
         with torch.no_grad():
             # The graph was traced on contiguous inputs, and may view them as only those allow.
             outputs, finals = self._steps(*[each.contiguous() for each in tensors])
