@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 # scikit-learn's floor for float64, used for every dtype so that the dtype changes nothing.
 _FLOOR = 2.0**-52
-_LOG2_E, _ORDINARY = math.log2(math.e), 100
+_LOG2_E, _ORDINARY, _FEW = math.log2(math.e), 100, 1 << 14
 
 
 def log_probability(logits: Tensor, target: Tensor) -> Tensor:
     """The float64 log-softmax of `[n, C]` logits at each row's target, a few rows at a time."""
-    if logits.is_cpu:
+    if logits.is_cpu and logits.numel() > _FEW:
         # Logits of an ordinary size need no shift by the row's maximum, which saves two passes.
         sums = [rows.mul_(_LOG2_E).exp2_().sum(1) for (rows,) in _chunks.in_double(logits)]
         partition = torch.cat(sums).log_()

@@ -1,0 +1,79 @@
+"""Batches that span several chunks, and so take paths that the invariants' small ones do not."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy import special, stats
+from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from sklearn import metrics as sk
+
+import pentad.metrics as pm
+
+
+def measured(metric, device, *batch):
+    return metric.to(device).double()(*(x.to(device) for x in batch)).item()
+
+
+@pytest.mark.parametrize("first", [1e4, -1e7])
+@pytest.mark.parametrize(
+    ("cls", "oracle"),
+    [
+        (pm.MeanSquaredError, sk.mean_squared_error),
+        (pm.R2Score, sk.r2_score),
+        (pm.ExplainedVariance, sk.explained_variance_score),
+        (pm.PearsonCorrCoef, lambda a, b: stats.pearsonr(a, b).statistic),
+        (
+            lambda: pm.PeakSignalNoiseRatio(2.0),
+            lambda a, b: peak_signal_noise_ratio(a, b, data_range=2),
+        ),
+    ],
+)
+def test_a_large_mean_or_an_outlier_costs_no_digits(cls, oracle, first, device):
+    torch.manual_seed(0)
+    target = torch.randn(150_001) + 1e4
+    target[0] = first
+    preds = target + torch.randn(150_001)
+    expected = oracle(target.double().numpy(), preds.double().numpy())
+    assert measured(cls(), device, preds, target) == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("shift", [0, 5000, -5000])
+def test_perplexity_is_the_same_for_logits_of_any_size(shift, device):
+    torch.manual_seed(0)
+    logits, target = torch.randn(301, 1000) + shift, torch.randint(1, 1000, (301,))
+    logits[:, 0] = -math.inf
+    logs = special.log_softmax(logits.double().numpy(), 1)[np.arange(301), target]
+    found = measured(pm.Perplexity(), device, logits[None], target[None])
+    assert found == pytest.approx(math.exp(-logs.mean()), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        [0.0, 1e-45, 0.25, 1.0, math.inf],
+        [-math.inf, -2.0, -1e-45, -0.0, 0.0, 3.0, math.inf],
+        [1.0, 1 + 1e-12, 1e300],
+    ],
+)
+def test_auroc_counts_ties_among_any_scores(levels, device):
+    torch.manual_seed(0)
+    levels = torch.tensor(levels, dtype=torch.float64)
+    scores = (levels if levels.max().isfinite() else levels.float())[
+        torch.randint(len(levels), (5000,))
+    ]
+    target = torch.randint(2, (5000,))
+    expected = sk.roc_auc_score(target, stats.rankdata(scores))
+    assert measured(pm.AUROC("binary"), device, scores, target) == pytest.approx(expected, 1e-12)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 150, 131), (1, 2, 37, 12, 40)])
+def test_ssim_spans_several_bands_and_chunks(shape, device):
+    torch.manual_seed(0)
+    a, b = torch.rand(2, *shape, dtype=torch.float64)
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0}
+    pairs = zip(a.numpy(), b.numpy(), strict=True)
+    expected = np.mean([structural_similarity(*pair, data_range=1, **options) for pair in pairs])
+    found = measured(pm.StructuralSimilarityIndexMeasure(1.0), device, a, b)
+    assert found == pytest.approx(expected, rel=1e-10)
