@@ -1,0 +1,75 @@
+site_name: Pentad
+site_dir: build/site
+exclude_docs: examples/
+
+theme:
+  name: material
+  font: false
+  features: [navigation.tabs, navigation.indexes, content.code.copy]
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+markdown_extensions:
+  - admonition
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths:
+            - packages/parallel-layers/src
+            - packages/sparse-embedding/src
+            - packages/trt-fx-converters/src
+            - packages/ipu-losses/src
+            - packages/metrics/src
+          options:
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
+            filters: ["!^_"]
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_source: false
+
+nav:
+  - Pentad:
+      - index.md
+      - benchmarks.md
+      - hardware.md
+      - compatibility.md
+      - development.md
+      - releasing.md
+  - parallel-layers:
+      - parallel-layers/index.md
+      - parallel-layers/layers.md
+      - parallel-layers/modes.md
+      - parallel-layers/training.md
+      - parallel-layers/existing-models.md
+      - parallel-layers/reference.md
+      - parallel-layers/limits.md
+      - parallel-layers/comparison.md
+      - parallel-layers/extending.md
+  - ipu-losses:
+      - ipu-losses/index.md
+      - ipu-losses/guide.md
+      - ipu-losses/ipu.md
+      - ipu-losses/reference.md
+      - ipu-losses/limits.md
+      - ipu-losses/comparison.md
+      - ipu-losses/extending.md
+  - metrics:
+      - metrics/index.md
+      - metrics/guide.md
+      - metrics/from-torchmetrics.md
+      - metrics/reference.md
+      - metrics/limits.md
+      - metrics/comparison.md
+      - metrics/extending.md
