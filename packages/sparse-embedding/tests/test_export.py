@@ -68,7 +68,8 @@ def test_a_function_exports_with_the_same_first_rows_bit_for_bit(rows, tmp_path)
     ids = tf.ragged.constant([IDS.ravel(), [], random], tf.int64)
     expected = rows_of(ids)["rows"]
     se.export(rows_of, tmp_path)
-    assert tf.saved_model.load(tmp_path).serve(ids)["rows"].to_list() == expected.to_list()
+    loaded = tf.saved_model.load(tmp_path)
+    assert loaded.serve(ids)["rows"].to_list() == expected.to_list()
 
 
 def test_what_cannot_be_exported_is_refused(tmp_path):

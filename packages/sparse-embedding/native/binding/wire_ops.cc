@@ -157,7 +157,7 @@ class Spread {
             copy(message + k * bytes, column + index[first + k] * bytes, bytes);
           }
         });
-        first += repeat ? 0 : count;
+        first += repeat && index.empty() ? 0 : count;
       }
     }
     return ends;

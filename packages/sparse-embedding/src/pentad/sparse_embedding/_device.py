@@ -7,6 +7,7 @@ confirmed, so a step that is cut short loses nothing: the next call delivers the
 from __future__ import annotations
 
 import contextlib
+import copy
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -14,16 +15,26 @@ from typing import Any
 import tensorflow as tf
 
 from ._config import Config
-from ._native import ANONYMOUS, FROZEN, HAS_ROW, HOST, TICKET_SIZE, new_handle, ops, shaped
+from ._native import (
+    FROZEN,
+    HAS_ROW,
+    HOST,
+    TICKET_SIZE,
+    Resource,
+    fresh_name,
+    new_handle,
+    ops,
+    shaped,
+)
 
 
-class _Resource(tf.saved_model.experimental.TrackableResource):
+class _Resource(Resource):
     """A stock resource that checkpoints leave out, since the table saves its contents."""
 
     def __init__(self, device: str, create: Callable[[], tf.Tensor]) -> None:
         super().__init__(device=device)
         self._create = create
-        self.handle = self.resource_handle
+        self._resource_handle = self._create_resource()
 
     def _create_resource(self) -> tf.Tensor:
         with tf.device(self._resource_device):
@@ -31,10 +42,10 @@ class _Resource(tf.saved_model.experimental.TrackableResource):
 
     def _destroy_resource(self) -> None:
         with tf.device(self._resource_device):
-            tf.raw_ops.DestroyResourceOp(resource=self.resource_handle, ignore_lookup_error=True)
+            tf.raw_ops.DestroyResourceOp(resource=self.handle, ignore_lookup_error=True)
 
 
-def _zeros(device: str, shape: list[int], name: str = ANONYMOUS) -> _Resource:
+def _zeros(device: str, shape: list[int], name: str | None = None) -> _Resource:
     def create() -> tf.Tensor:
         handle = new_handle(name)
         tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape))
@@ -69,7 +80,7 @@ class DeviceTier:
         apart = not config.fused and config.width > config.dim
         self._widths = [config.dim, config.width - config.dim] if apart else [config.width]
         self._parts = [_zeros(device, [config.device_rows, width]) for width in self._widths]
-        self._mutex = _Resource(HOST, lambda: tf.raw_ops.MutexV2(shared_name=ANONYMOUS))
+        self._mutex = _Resource(HOST, lambda: tf.raw_ops.MutexV2(shared_name=fresh_name()))
         # A gradient function sees only its operator, so it finds this variable by name.
         self._buffer_name = f"pentad_{uuid.uuid4().hex}"
         self._buffer = _zeros(device, [0, config.dim], self._buffer_name)
@@ -77,6 +88,13 @@ class DeviceTier:
     def resources(self) -> dict[str, _Resource]:
         """What a SavedModel has to make anew."""
         return {"mutex": self._mutex} | {f"part_{i}": part for i, part in enumerate(self._parts)}
+
+    def exported(self, table: tf.Tensor, twins: Any) -> DeviceTier:
+        """This tier in the graph of a SavedModel, given the twins of its `resources` there."""
+        tier = copy.copy(self)
+        tier._table, tier._mutex = table, twins[self._mutex]
+        tier._parts = [twins[part] for part in self._parts]
+        return tier
 
     @contextlib.contextmanager
     def section(self, *inputs: tf.Tensor) -> Iterator[list[Any]]:

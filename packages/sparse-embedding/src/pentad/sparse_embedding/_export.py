@@ -32,7 +32,8 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
         >>> model = keras.Sequential([keras.Input((), dtype="int64"), se.Embedding(4)])
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     se.export(model, folder)
-        ...     tf.saved_model.load(folder).serve([1, 2, 3]).shape
+        ...     served = tf.saved_model.load(folder)
+        >>> served.serve([1, 2, 3]).shape
         TensorShape([3, 4])
     """
     if not callable(model):

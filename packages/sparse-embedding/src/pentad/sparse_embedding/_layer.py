@@ -14,6 +14,7 @@ from . import _checks
 from ._bags import COMBINERS
 from ._features import Policy
 from ._lookup import sparse_lookup
+from ._native import unconverted
 from ._rules import Rule
 from ._table import Table, create_table, tables_in
 
@@ -170,6 +171,7 @@ class EvictionCallback(keras.callbacks.Callback):
         self.evicted += sum(int(t.evict()) for t in tables_in(self.model) if t.trainable)
 
 
+@unconverted
 def _fingerprints(ids: Any) -> Any:
     if isinstance(ids, tf.RaggedTensor):
         return ids.with_flat_values(_fingerprints(ids.flat_values))

@@ -15,11 +15,12 @@ from ._features import FeatureSpec, Policy, pick
 from ._fetch import Found, Request, deduplicate, fetch
 from ._frozen import EXPORTING, FrozenTable
 from ._ids import flatten, to_keys, to_tensor
-from ._native import HAS_ROW, HOST, NO_TIME
+from ._native import HAS_ROW, HOST, NO_TIME, unconverted
 from ._store import merged_groups
 from ._table import Table
 
 
+@unconverted
 def sparse_lookup(
     hashtable: Table,
     ids: Any,
@@ -79,6 +80,7 @@ def sparse_lookup(
     return _run([(hashtable, ids, options)], is_train, name, modify_graph, batch)[0]
 
 
+@unconverted
 def lookup_many(
     lookups: Sequence[tuple[Table, Any] | tuple[Table, Any, Mapping[str, Any]]],
     send_count: int | None = None,

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+import sys
+import uuid
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -39,7 +41,27 @@ TICKET_SIZE = 2048
 FAILURE_WORDS = 128
 HAS_ROW, FROZEN = 1, 4
 # The name that makes a resource handle unlike any other, each time that its operator runs.
-ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def unconverted(function: _Function) -> _Function:
+    """Keeps AutoGraph out: nothing here needs it, and it would add seconds to the first trace."""
+    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
+
+
+class Resource(tf.saved_model.experimental.TrackableResource):
+    """A handle that is released with its owner, and that a SavedModel makes anew."""
+
+    @property
+    def handle(self) -> tf.Tensor:
+        return self.resource_handle
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # TensorFlow cannot run operators by then, and the core drops its tables at exit.
+        if not exiting():
+            super().__del__()
 
 
 def empty(dtype: tf.DType) -> tf.Tensor:
@@ -60,6 +82,14 @@ def shaped(tensor: tf.Tensor, *shape: int | None) -> tf.Tensor:
     return tensor
 
 
-def new_handle(name: str = ANONYMOUS) -> tf.Tensor:
-    """The handle of a float32 variable. No distribution strategy mirrors it."""
-    return tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=tf.TensorShape(None), shared_name=name)
+def fresh_name() -> str:
+    """A name that no other resource has."""
+    # Loading a SavedModel adds a suffix to every name, which would join all that are anonymous.
+    return _ANONYMOUS if tf.executing_eagerly() else f"pentad_{uuid.uuid4().hex}"
+
+
+def new_handle(name: str | None = None, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """The handle of a variable. No distribution strategy mirrors it."""
+    return tf.raw_ops.VarHandleOp(
+        dtype=dtype, shape=tf.TensorShape(None), shared_name=name or fresh_name()
+    )

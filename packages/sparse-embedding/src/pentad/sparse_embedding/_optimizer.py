@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from . import _checks, _update
-from ._native import HOST, TICKET_SIZE
+from ._native import HOST, TICKET_SIZE, unconverted
 from ._store import Store, merged_groups
 from ._table import store_of
 from ._workers import Workers, local_replicas, shared_replica_context
@@ -72,6 +72,7 @@ class Optimizer(keras.optimizers.Optimizer):
         if not self.built:
             super().build(list(variables))
 
+    @unconverted
     def apply(self, grads: Sequence[Any], trainable_variables: Sequence[Any] | None = None) -> None:
         """One step, from a gradient (or None) for each variable."""
         grads = list(grads)

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from ._config import Config
 from ._device import DeviceTier
-from ._native import HOST, empty, new_handle, ops, shaped, strings
+from ._native import HOST, Resource, empty, new_handle, ops, shaped, strings, unconverted
 from ._workers import Workers, shared_replica_context
 
 # The core's `Stats`, in order.
@@ -23,7 +24,7 @@ STATS = (
 )
 
 
-class Store(tf.saved_model.experimental.TrackableResource):
+class Store(Resource):
     """The core's table lives as long as this object. TensorFlow's checkpoints save it whole."""
 
     def __init__(self, config: Config, workers: Workers, pool: tf.Tensor, seed: int) -> None:
@@ -34,7 +35,7 @@ class Store(tf.saved_model.experimental.TrackableResource):
         for folder in config.folders:
             os.makedirs(folder, exist_ok=True)
         with tf.init_scope():
-            self.handle = self._resource_handle = self._create(pool, seed)
+            self._resource_handle = self._create(pool, seed)
             self.device = None
             if config.device:
                 self.device = DeviceTier(self.handle, self.config, config.device)
@@ -64,11 +65,12 @@ class Store(tf.saved_model.experimental.TrackableResource):
         with tf.device(HOST):
             return dict(zip(STATS, ops.pentad_stats(self.handle).numpy().tolist(), strict=True))
 
-    def first_rows(self) -> tuple[tf.Tensor, int]:
+    def first_rows(self) -> tuple[np.ndarray[Any, Any], int]:
         """The pool and the seed, which loading a checkpoint replaces."""
-        with tf.init_scope(), tf.device(HOST):
+        # While a SavedModel is written, tf.init_scope leads to its graph.
+        with context.eager_mode(), tf.device(HOST):
             pool, seed = ops.pentad_first_rows(self.handle)
-            return pool, int(seed)
+            return pool.numpy(), int(seed)
 
     @contextlib.contextmanager
     def section(self, *inputs: tf.Tensor) -> Iterator[list[Any]]:
@@ -109,7 +111,7 @@ class Store(tf.saved_model.experimental.TrackableResource):
             ops.pentad_load_bytes(self.handle, stream, self.share)
         return self.finish_load(True)
 
-    def _create(self, pool: tf.Tensor, seed: int) -> tf.Tensor:
+    def _create(self, pool: Any, seed: int) -> tf.Tensor:
         config = self.config
         settings = config.rule._settings()
         with tf.device(HOST):
@@ -126,13 +128,13 @@ class Store(tf.saved_model.experimental.TrackableResource):
 
     # What follows is TensorFlow's protocol for checkpoints and SavedModels.
 
+    @unconverted
     def _create_resource(self) -> tf.Tensor:
-        pool, seed = self.first_rows()
-        return self._create(tf.constant(pool.numpy()), seed)
+        return self._create(*self.first_rows())
 
     def _destroy_resource(self) -> None:
         with tf.device(HOST):
-            ops.pentad_destroy(self.resource_handle)
+            ops.pentad_destroy(self.handle)
 
     def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
         children: dict[str, Any] = super()._trackable_children(save_type, **kwargs)
@@ -145,9 +147,21 @@ class Store(tf.saved_model.experimental.TrackableResource):
             children |= self.device.resources()
         return children
 
+    def _deserialization_dependencies(self, children: dict[str, Any]) -> dict[str, Any]:
+        return dict(self.device.resources()) if self.device else {}
+
+    def _export_to_saved_model_graph(self, object_map: Any, **kwargs: Any) -> Any:
+        exported = super()._export_to_saved_model_graph(object_map, **kwargs)
+        if self.device:
+            twin = object_map[self]
+            twin.device = self.device.exported(twin.handle, object_map)
+        return exported
+
+    @unconverted
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         return {"table": self.serialize() if self.config.saved else empty(tf.uint8)}
 
+    @unconverted
     def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
         return self.deserialize(restored_tensors["table"]) if self.config.saved else tf.no_op()
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 from ._config import read_config
 from ._first_rows import draw_pool
 from ._ids import to_keys, to_tensor
-from ._native import HOST, TICKET_SIZE, ops, shaped
+from ._native import HOST, TICKET_SIZE, ops, shaped, unconverted
 from ._rules import Rule
 from ._store import Store
 from ._workers import Workers
@@ -75,12 +75,14 @@ class Table(keras.layers.Layer):
         """The name that it was made with."""
         return self._store.name
 
+    @unconverted
     def size(self) -> tf.Tensor:
         """The number of rows over all workers, as an int64 scalar."""
         store = self._store
         rows = store.stat("rows")
         return store.workers.total(f"size {store.name}", rows[None])[0] if store.sharded else rows
 
+    @unconverted
     def items(self) -> tuple[tf.Tensor, tf.Tensor]:
         """A copy of all the ids, in ascending order, and of their rows."""
         store = self._store
@@ -92,6 +94,7 @@ class Table(keras.layers.Layer):
                 keys, rows = tf.gather(keys, order), tf.gather(rows, order)
             return tf.cast(keys, store.config.key_dtype), rows
 
+    @unconverted
     def assign(self, keys: Any, rows: Any) -> None:
         """Sets rows, adding those that are missing whatever their count.
 
@@ -120,10 +123,12 @@ class Table(keras.layers.Layer):
             [[keys, rows]] = workers.send(plan, [[keys, rows]])
         workers.confirm(store.assign(keys, rows, defer=True))
 
+    @unconverted
     def remove(self, keys: Any) -> None:
         """Drops ids with their rows, optimizer state, counts and pending gradients."""
         self._remove(tf.reshape(self._keys(keys), [-1]))
 
+    @unconverted
     def evict(self) -> tf.Tensor:
         """Drops the ids that have been idle for `eviction_threshold` or longer.
 
@@ -196,6 +201,7 @@ def tables_in(holder: Any) -> list[Table]:
     return list({id(table): table for item in items for table in tables_in(item)}.values())
 
 
+@unconverted
 def create_table(
     key_dtype: tf.DType,
     dim: int | tf.TensorShape,

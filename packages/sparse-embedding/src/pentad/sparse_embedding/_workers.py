@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ._native import FAILURE_WORDS, HOST, NO_TIME, empty, new_handle, ops, shaped, strings
+from ._native import FAILURE_WORDS, HOST, NO_TIME, empty, ops, shaped, strings
+from ._watchdog import Watchdog
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
 # TensorFlow numbers its own groups from 1.
@@ -37,11 +39,11 @@ class Workers:
     """One process's view of its peers. Every method but `of` must be called by all of them."""
 
     def __init__(self, count: int = 1, timeout: float = DEFAULT_TIMEOUT_SECONDS) -> None:
-        self.count, self.rank, self.timeout = count, 0, timeout
+        self.count, self.rank = count, 0
         if count > 1:
+            self._watchdog = Watchdog(timeout)
+            self._token = self._watchdog.token
             with tf.init_scope(), tf.device(HOST):
-                # Functions run the collectives that take this token in program order.
-                self._token = new_handle()
                 self.rank = int(self._all_to_all(tf.range(count), _RANK_INSTANCE)[0])
 
     @classmethod
@@ -137,11 +139,10 @@ class Workers:
         sizes.append((eighths << shift) - sum(sizes))
         with tf.device(HOST):
             flat = [tf.cast(tf.reshape(tensor, [-1]), dtype) for tensor in tensors]
-            joined = tf.raw_ops.CollectiveReduceV2(
-                input=tf.concat([*flat, tf.zeros(sizes[-1], dtype)], axis=0),
-                merge_op="Add",
-                final_op="Id",
-                **self._collective(_SUM_INSTANCES + 2 * (8 * shift + eighths) + wide),
+            joined = self._collective(
+                functools.partial(tf.raw_ops.CollectiveReduceV2, merge_op="Add", final_op="Id"),
+                tf.concat([*flat, tf.zeros(sizes[-1], dtype)], axis=0),
+                _SUM_INSTANCES + 2 * (8 * shift + eighths) + wide,
             )
             parts = tf.split(joined, sizes)[:-1]
         return [
@@ -200,17 +201,17 @@ class Workers:
         return [[shaped(next(arrived), None, *c.shape[1:]) for c in table] for table in tables]
 
     def _all_to_all(self, messages: tf.Tensor, instance: Any) -> tf.Tensor:
-        return tf.raw_ops.CollectiveAllToAllV2(input=messages, **self._collective(instance))
+        return self._collective(tf.raw_ops.CollectiveAllToAllV2, messages, instance)
 
-    def _collective(self, instance: Any) -> dict[str, Any]:
-        return {
-            "group_size": self.count,
-            "group_key": _GROUP_KEY,
-            "instance_key": instance,
-            "ordering_token": [self._token],
-            "timeout_seconds": self.timeout,
-            "name": "waiting_for_the_other_workers",
-        }
+    def _collective(self, operator: Any, value: tf.Tensor, instance: Any) -> tf.Tensor:
+        bound = functools.partial(
+            operator,
+            group_size=self.count,
+            group_key=_GROUP_KEY,
+            instance_key=instance,
+            name="waiting_for_the_other_workers",
+        )
+        return self._watchdog.timed(bound, value)
 
 
 def local_replicas(strategy: tf.distribute.Strategy) -> int:
