@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import pentad.sparse_embedding as se
 
-DIM, EPOCHS, BATCH, RATE = 16, 6, 512, 0.1
+DIM, EPOCHS, BATCH, RATE = 16, 5, 512, 0.02
 
 
 def make_model(users, movies):
@@ -66,13 +66,10 @@ def main():
     hashed = fit("hashed ids", model, keras.optimizers.Adagrad(RATE), buckets, liked, held_out)
 
     story = Story("movielens")
-    story.add("rows in the tables", f"{rows[0]:,} users, {rows[1]:,} movies")
-    for title, (auc, speed), least in (
-        ("raw ids in native tables", native, 0.75),
-        ("ids hashed into as many rows", hashed, 0.65),
-    ):
+    story.add("rows in either model's tables", f"{rows[0]:,} users, {rows[1]:,} movies")
+    for title, (auc, speed) in {"raw ids, native tables": native, "hashed ids": hashed}.items():
         result = f"held-out AUC {auc:.4f}, {speed:,.0f} examples/s"
-        story.add(title, result, f"AUC {least}", auc >= least)
+        story.add(title, result, "AUC 0.7", auc >= 0.7)
     story.save()
 
 

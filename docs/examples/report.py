@@ -41,7 +41,7 @@ def main() -> None:
             table.add_row("" if index else story, measure, result, needs, verdict if needs else "")
             failed += [] if passed else [measure]
         table.add_section()
-    Console(width=None if sys.stdout.isatty() else 130).print(table)
+    Console(width=None if sys.stdout.isatty() else 150).print(table)
     print(f"In {folder}: {', '.join(sorted(p.name for p in folder.glob('digits-*')))}")
     if failed:
         sys.exit(f"Failed: {'; '.join(failed)}")

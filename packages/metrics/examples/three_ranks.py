@@ -63,7 +63,7 @@ def evaluate(rank, store, folder, model, features, labels):
         report(overall, slices)
         expected = roc_auc_score(labels, model(features)[:, 0])
         print(f"scikit-learn's AUROC on all rows at once: {expected:.4f}")
-        torch.testing.assert_close(overall["value"]["auroc"], torch.tensor(float(expected)))
+        torch.testing.assert_close(overall["auroc"]["value"], torch.tensor(float(expected)))
         folder.mkdir(parents=True, exist_ok=True)
         figure.savefig(folder / "three_ranks.png")
         print(f"Saved {folder / 'three_ranks.png'}")
@@ -71,10 +71,10 @@ def evaluate(rank, store, folder, model, features, labels):
 
 def report(overall, slices):
     print(f"{'':10}{'all':>8}{'95% interval':>20}" + "".join(f"{size:>8}" for size in slices))
-    for name, value in overall["value"].items():
-        interval = f"{overall['lower'][name]:.4f} to {overall['upper'][name]:.4f}"
+    for name, found in overall.items():
+        interval = f"{found['lower']:.4f} to {found['upper']:.4f}"
         by_size = "".join(f"{values[name]:8.4f}" for values in slices.values())
-        print(f"{name:10}{value:8.4f}{interval:>20}{by_size}")
+        print(f"{name:10}{found['value']:8.4f}{interval:>20}{by_size}")
 
 
 if __name__ == "__main__":
