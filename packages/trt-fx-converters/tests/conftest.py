@@ -35,7 +35,7 @@ def own_registry(monkeypatch):
 
 @pytest.fixture
 def built(device, monkeypatch):
-    """The networks that `compile` has built. On the CPU, the evaluator runs them for the engines."""
+    """The networks that `compile` built. On the CPU, the evaluator runs them for the engines."""
     networks, real_build = [], _compile.build
 
     def build(network, **settings):

@@ -10,6 +10,7 @@ from torch.utils import _pytree as pytree
 import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters import _convert
 from pentad.trt_fx_converters._graph import program as programs
+from pentad.trt_fx_converters._hybrid.profile import Rules
 
 OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 
@@ -74,7 +75,7 @@ def samples(name, dtype, limit=None):
     return [found[(2 * i + 1) * len(found) // (2 * limit)] for i in range(limit)]
 
 
-def run(name, sample, weights=False, dynamic=False, core=False):
+def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
     """Raises if the sample is converted wrongly, or converted but cannot be built.
 
     With `core`, torch first decomposes the graph to Core ATen.
@@ -103,22 +104,48 @@ def run(name, sample, weights=False, dynamic=False, core=False):
             assert all(each.node and each.operator and each.reason for each in error.findings)
             return Outcome("refused", reason=str(error.findings[0]).splitlines()[0])
     actual = tfc.evaluate(lowering.network, *model.inputs)
-    compare(name, model, actual, [torch.as_tensor(each) for each in expected])
-    tfc.build(lowering.network)
+    compare(name, model.inputs, actual, expected)
+    if dynamic:
+        _at_other_sizes(name, model, program, lowering.network)
+    engine = tfc.build(lowering.network)
+    if on_gpu:
+        results = pytree.tree_leaves(engine(*(each.cuda() for each in model.inputs)))
+        compare(name, model.inputs, [each.cpu() for each in results], expected)
     return Outcome("right", frozenset(lowering.used))
 
 
-def compare(name, model, actual, expected):
+def _at_other_sizes(name, model, program, network):
+    """Grows each dynamic axis by repeating it, wherever torch and the traced graph allow that."""
+    for grow in (lambda size: 2 * size, lambda size: size + 1):
+        inputs = list(model.inputs)
+        for index, port in enumerate(program.inputs.values()):
+            for axis, size in enumerate(inputs[index].shape):
+                if not isinstance(port.shape[axis], int):
+                    inputs[index] = inputs[index].index_select(
+                        axis, torch.arange(grow(size)) % size
+                    )
+        try:
+            program.signature.bind(inputs)
+            if Rules.of(program).broken_by([each.shape for each in inputs]) is not None:
+                continue
+            expected = model(*(each.clone() for each in inputs))
+        except (RuntimeError, ValueError, IndexError, AssertionError):
+            continue
+        compare(name, inputs, tfc.evaluate(network, *inputs), expected)
+
+
+def compare(name, inputs, actual, expected):
+    expected = [torch.as_tensor(each) for each in expected]
     assert [(x.shape, x.dtype) for x in actual] == [(x.shape, x.dtype) for x in expected]
     if name.startswith(UNPREDICTABLE):
         return
-    if name in ("topk", "sort") and not torch.equal(actual[1], expected[1]):
+    if name in ("topk", "sort", "kthvalue") and not torch.equal(actual[1], expected[1]):
         # The order of equal values is free, so long as each index points at its own value.
-        source = model.inputs[0]
+        source, (values, indices) = inputs[0], actual
         assert any(
-            torch.equal(source.gather(axis, actual[1]), actual[0])
+            torch.equal(source.gather(axis, _kept(indices, source, axis)).view_as(values), values)
             for axis in range(source.dim())
-            if actual[1].max() < source.shape[axis]
+            if _fits(_kept(indices, source, axis), source, axis)
         )
         actual, expected = actual[:1], expected[:1]
     for ours, theirs in zip(actual, expected, strict=True):
@@ -127,3 +154,13 @@ def compare(name, model, actual, expected):
             scale = theirs.abs().nan_to_num(0.0, 0.0, 0.0).max().item()
             tolerance["atol"] *= max(scale, 1.0)
         torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
+
+
+def _kept(indices, source, axis):
+    return indices if indices.dim() == source.dim() else indices.unsqueeze(axis)
+
+
+def _fits(indices, source, axis):
+    others = [each for each in range(source.dim()) if each != axis]
+    same = all(indices.shape[each] == source.shape[each] for each in others)
+    return same and indices.max() < source.shape[axis]

@@ -101,7 +101,17 @@ def test_sizes_that_are_formulas_cross_between_regions(agrees):
         lambda x: torch.cond(x.sum() > 0, lambda y: opaque(y), lambda y: y.cos(), (x.exp(),)) + 1,
         lambda x: opaque(torch.ones(4, 4).triu()) @ x,
     ],
-    ids="mask item float64 complex complex_output several nested branch constant".split(),
+    ids=[
+        "mask",
+        "item",
+        "float64",
+        "complex",
+        "complex_output",
+        "several",
+        "nested",
+        "branch",
+        "constant",
+    ],
 )
 def test_what_an_engine_cannot_hold_stays_in_torch(agrees, function):
     compiled = agrees(function, (torch.randn(4, 4),), others=[(-torch.rand(4, 4) - 3,)])

@@ -36,14 +36,21 @@ def subtract_from(call: Call, a: Operand, b: Operand, alpha: Operand) -> Value:
     return subtract(call, b, a, alpha)
 
 
-@converts("mul.Tensor", "mul.Scalar", kind=Kind.SIMPLE, takes_complex=True)
+@converts("mul.Tensor", "mul.Scalar", "prims::mul", kind=Kind.SIMPLE, takes_complex=True)
 def multiply(call: Call, a: Operand, b: Operand) -> Value:
     if call.result.is_complex():
         return complex_product(call, call.value(a), call.value(b))
     return call.value(a) * call.value(b)
 
 
-@converts("div.Tensor", "div.Scalar", "true_divide.Tensor", "true_divide.Scalar", kind=Kind.SIMPLE)
+@converts(
+    "div.Tensor",
+    "div.Scalar",
+    "true_divide.Tensor",
+    "true_divide.Scalar",
+    "prims::div",
+    kind=Kind.SIMPLE,
+)
 def divide(call: Call, a: Operand, b: Operand) -> Value:
     return call.value(a) / call.value(b)
 
@@ -134,6 +141,32 @@ def maximum(call: Call, a: Value, b: Value) -> Value:
 @converts("minimum", "min.other", kind=Kind.SIMPLE)
 def minimum(call: Call, a: Value, b: Value) -> Value:
     return arithmetic.minimum(call.value(a), call.value(b))
+
+
+@converts("fmax", kind=Kind.SIMPLE)
+def maximum_of_numbers(call: Call, a: Value, b: Value) -> Value:
+    return arithmetic.maximum(*_without_nan(call.value(a), call.value(b)))
+
+
+@converts("fmin", kind=Kind.SIMPLE)
+def minimum_of_numbers(call: Call, a: Value, b: Value) -> Value:
+    return arithmetic.minimum(*_without_nan(call.value(a), call.value(b)))
+
+
+def _without_nan(a: Value, b: Value) -> tuple[Value, Value]:
+    if not a.dtype.is_floating_point:
+        return a, b
+    return where(a.unary("ISNAN"), b, a), where(b.unary("ISNAN"), a, b)
+
+
+@converts("hypot")
+def hypot(call: Call, a: Value, b: Value) -> Value:
+    a, b = abs(call.value(a)), abs(call.value(b))
+    long, short = where(a > b, a, b), where(a > b, b, a)
+    ratio = where(long.eq(0), short, short / long)  # the squares themselves could overflow
+    return where(
+        a.eq(math.inf) | b.eq(math.inf), math.inf, long * (ratio * ratio + 1).unary("SQRT")
+    )
 
 
 @converts("where.self", "where.Scalar", "where.ScalarSelf", "where.ScalarOther", kind=Kind.SIMPLE)

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import torch
 
 from .._errors import Refusal
-from .._layers.arithmetic import matrix_product
+from .._layers.arithmetic import matrix_product, where
 from .._layers.movement import flatten, narrow, stack, take
 from .._layers.value import Value, fixed
 from .._lowering.call import Call
@@ -31,9 +31,22 @@ def reinterpret(call: Call, x: Value) -> Value:
 
 @converts("complex", takes_complex=True)
 def from_parts(call: Call, real: Value, imaginary: Value) -> Value:
-    if real.shape != imaginary.shape:
-        return NotImplemented  # type: ignore[no-any-return]
-    return stack([real, imaginary], -1)
+    is_real = call.constant(torch.tensor([True, False], device="cpu"))
+    return where(is_real, real.unsqueeze(-1), imaginary.unsqueeze(-1))
+
+
+@converts("_conj", "_conj_physical", takes_complex=True)
+def conjugate(call: Call, x: Value) -> Value:
+    return (
+        x * call.constant(torch.tensor([1.0, -1.0], device="cpu"))
+        if call.result.is_complex()
+        else x
+    )
+
+
+@converts("polar", takes_complex=True)
+def polar(call: Call, length: Value, angle: Value) -> Value:
+    return from_parts(call, length * angle.unary("COS"), length * angle.unary("SIN"))
 
 
 def complex_product(call: Call, a: Value, b: Value) -> Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from .._errors import Refusal
 from .._layers import movement
 from .._layers.arithmetic import maximum, minimum, reduce, where
 from .._layers.movement import flatten, iota, sliding
@@ -26,8 +27,12 @@ def pad(call: Call, x: Value, amounts: Sequence[Size], mode: str, fill: Operand 
     return movement.pad(x, _by_axis(amounts), _MODES[mode], 0 if fill is None else fill)
 
 
-@converts("constant_pad_nd", kind=Kind.SIMPLE)
+@converts("constant_pad_nd", kind=Kind.SIMPLE, takes_complex=True)
 def constant_pad(call: Call, x: Value, amounts: Sequence[Size], fill: Operand) -> Value:
+    if call.result.is_complex():
+        if fill != 0:
+            raise Refusal("a complex tensor can be padded only with zeros")
+        amounts = [0, 0, *amounts]
     return pad(call, x, amounts, "constant", fill)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from .._layers.arithmetic import matrix_product, reduce, vector_norm
-from .._layers.movement import take
+from .._layers.movement import flatten, take
 from .._layers.value import Operand, Value, fixed
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
@@ -63,6 +63,12 @@ def pdist(call: Call, x: Value, order: float) -> Value:
     rows = fixed(x.size(0), "the number of rows")
     first, second = (take(x, 0, call.constant(i)) for i in torch.triu_indices(rows, rows, 1))
     return vector_norm(first - second, order, [-1])
+
+
+@converts("bilinear", kind=Kind.PRODUCT)
+def bilinear(call: Call, a: Value, b: Value, weight: Value, bias: Value | None) -> Value:
+    pairs = flatten(call.value(a).unsqueeze(-1) * call.value(b).unsqueeze(-2), -2)
+    return linear(call, pairs, flatten(weight, 1), bias)
 
 
 @converts("outer", kind=Kind.SIMPLE)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import torch
 
 from .._layers.arithmetic import cumulative_sum, maximum, reduce, vector_norm, where
+from .._layers.movement import pad
 from .._layers.value import Value, product
 from .._lowering.call import Call
 from .._lowering.registry import converts
@@ -30,7 +31,7 @@ def total(call: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value:
     )
 
 
-@converts("prod", "prod.dim_int")
+@converts("prod", "prod.dim_int", "prims::prod")
 def prod(call: Call, x: Value, dims: Dims = None, keep: bool = False) -> Value:
     return reduce(call.value(x), "PROD", axes_of(x, dims), keep)
 
@@ -102,3 +103,14 @@ def cumsum(call: Call, x: Value, dim: int) -> Any:
     if x.rank == 0:
         return x
     return cumulative_sum(x.to(torch.int32) if x.dtype == torch.bool else x, dim)
+
+
+@converts("cumprod", limits="On a dynamic axis it takes memory for the square of its length.")
+def cumprod(call: Call, x: Value, dim: int) -> Any:
+    x = call.value(x)
+    length = x.shape[dim] if x.rank else 1
+    if length < 0:
+        return NotImplemented
+    for doubling in range(max(length - 1, 0).bit_length()):
+        x = x * pad(x, {dim: (1 << doubling, -(1 << doubling))}, fill=1)
+    return x

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from .._errors import Refusal
-from .._layers.arithmetic import maximum, minimum
+from .._layers.arithmetic import matrix_product, maximum, minimum
 from .._layers.movement import along, iota, take
-from .._layers.value import Size, Value, static_sizes, vector
+from .._layers.value import Size, Value, fixed, static_sizes, vector
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
 from .._trt import trt
@@ -137,6 +137,24 @@ converts("upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear
     _interpolation(cubic=False)
 )
 converts("upsample_bicubic2d.vec")(_interpolation(cubic=True))
+
+
+@converts(
+    "_upsample_bilinear2d_aa",
+    "_upsample_bicubic2d_aa",
+    limits="The height and width are static, and the image is finite.",
+)
+def antialiased(call: Call, x: Value, sizes: Sequence[Size], align: bool, *factors: Any) -> Value:
+    """Each axis is a matrix product, whose matrix is what torch makes of the identity."""
+    if not x.dtype.is_floating_point:
+        raise Refusal("TensorRT interpolates only floating-point numbers")
+    op: Any = call.node.target
+    for size, factor in zip(reversed(sizes), reversed(factors), strict=True):
+        length = fixed(x.size(3), "the size of an antialiased image")
+        identity = torch.eye(length, device="cpu")[None, :, None]
+        matrix = op(identity, [1, fixed(size, "the new size")], align, None, factor)[0, :, 0]
+        x = matrix_product(x, call.constant(matrix)).move(3, 2)
+    return x
 
 
 @converts("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")

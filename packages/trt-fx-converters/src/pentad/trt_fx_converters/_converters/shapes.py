@@ -119,10 +119,12 @@ def unsqueeze(call: Call, x: Value, dim: int) -> Value:
     "prims::squeeze",
     kind=Kind.MOVES,
     limits="A dynamic axis is kept, as torch.export keeps it.",
+    takes_complex=True,
 )
 def squeeze(call: Call, x: Value, dims: int | Sequence[int] | None = None) -> Value:
-    axes = range(x.rank) if dims is None else [dims] if isinstance(dims, int) else dims
-    return x.squeeze(*(axis for axis in axes if x.rank and x.shape[axis] == 1))
+    rank = call.example(0).dim()
+    axes = range(rank) if dims is None else [dims] if isinstance(dims, int) else dims
+    return x.squeeze(*(axis % rank for axis in axes if rank and x.shape[axis % rank] == 1))
 
 
 @converts("expand", "broadcast_to", kind=Kind.MOVES)

@@ -1,20 +1,34 @@
-"""Operators that find where the extremes are."""
+"""Operators that order elements, or find where the extremes are."""
 
 from __future__ import annotations
 
-from .._layers.movement import flatten, top_k
-from .._layers.value import Size, Value
+import math
+
+import torch
+
+from .._layers.arithmetic import reduce, where
+from .._layers.movement import flatten, narrow, take_along, top_k
+from .._layers.value import Operand, Size, Value
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
 from .._trt import MAX_TOP_K
 
 
+def _ranked(x: Value, k: Size, dim: int, largest: bool, nan: float) -> tuple[Value, Value]:
+    """The top `k`, with NaN counted as `nan`: TensorRT does not say where it would put one."""
+    if not x.dtype.is_floating_point or x.rank == 0:
+        return top_k(x, k, dim, largest)
+    indices = top_k(where(x.unary("ISNAN"), nan, x), k, dim, largest)[1]
+    return take_along(x, dim, indices), indices
+
+
 def _extreme(x: Value, dim: int | None, keep: bool, largest: bool) -> tuple[Value, Value]:
+    wins = math.inf if largest else -math.inf
     if dim is None:
-        values, indices = top_k(flatten(x), 1, 0, largest)
+        values, indices = _ranked(flatten(x), 1, 0, largest, wins)
         shape = [1] * x.rank if keep else []
         return values.reshape(shape), indices.reshape(shape)
-    values, indices = top_k(x, 1, dim, largest)
+    values, indices = _ranked(x, 1, dim, largest, wins)
     return (values, indices) if keep or x.rank == 0 else (values.squeeze(dim), indices.squeeze(dim))
 
 
@@ -40,14 +54,44 @@ def argmin(call: Call, x: Value, dim: int | None, keep: bool) -> Value:
 
 @converts("topk", kind=Kind.MOVES, limits=f"k is at most {MAX_TOP_K}. The result is always sorted.")
 def topk(call: Call, x: Value, k: Size, dim: int, largest: bool) -> tuple[Value, Value]:
-    return top_k(x, k if x.rank else 1, dim, largest)
+    return _ranked(x, k if x.rank else 1, dim, largest, math.inf)
 
 
 @converts("sort", kind=Kind.MOVES, limits=f"The axis is at most {MAX_TOP_K} long.")
 def sort(call: Call, x: Value, dim: int, descending: bool) -> tuple[Value, Value]:
-    return top_k(x, x.size(dim) if x.rank else 1, dim, descending)
+    return topk(call, x, x.size(dim) if x.rank else 1, dim, descending)
 
 
 @converts("sort.stable", kind=Kind.MOVES, limits=f"The axis is at most {MAX_TOP_K} long.")
 def stable_sort(call: Call, x: Value, *, dim: int, descending: bool) -> tuple[Value, Value]:
     return sort(call, x, dim, descending)
+
+
+@converts("kthvalue", kind=Kind.MOVES, limits=f"k is at most {MAX_TOP_K}.")
+def kth_least(call: Call, x: Value, k: Size, dim: int, keep: bool) -> list[Value]:
+    ordered = topk(call, x, k, dim, False)
+    if x.rank == 0:
+        return list(ordered)
+    return [narrow(each, dim, k - 1, 1).squeeze(*([] if keep else [dim])) for each in ordered]
+
+
+_EACH_PAIR = "Each value is compared with each boundary."
+
+
+@converts("searchsorted.Tensor", "searchsorted.Scalar", kind=Kind.DECLARED, limits=_EACH_PAIR)
+def search(call: Call, edges: Value, x: Operand, *, right: bool, side: str | None) -> Value:
+    # A count does not depend on the order of the boundaries, so `sorter` changes nothing.
+    return _count_before(*call.promoted(edges, x), right or side == "right")
+
+
+def _count_before(edges: Value, x: Value, right: bool) -> Value:
+    edges, x = edges.unsqueeze(-2) if edges.rank > 1 else edges, x.unsqueeze(-1)
+    # Written as "not beyond", so that a NaN lands at the end as it does in torch.
+    beyond = edges > x if right else edges >= x
+    return reduce((~beyond).to(torch.int32), "SUM", [-1])
+
+
+@converts("bucketize.Tensor", "bucketize.Scalar", kind=Kind.DECLARED, limits=_EACH_PAIR)
+def bucketize(call: Call, x: Operand, edges: Value, *, right: bool) -> Value:
+    x, edges = call.promoted(x, edges)
+    return _count_before(edges, x, right)

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .._layers import arithmetic
-from .._layers.arithmetic import where
-from .._layers.movement import full
+from .._layers.arithmetic import reduce, where
+from .._layers.movement import full, pad, take
 from .._layers.value import Value
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
@@ -54,14 +54,14 @@ for _name, _function in _ROUNDINGS.items():
     converts(_name, kind=Kind.SIMPLE)(_rounding(_function))
 
 
-@converts("abs", kind=Kind.SIMPLE, takes_complex=True)
+@converts("abs", "prims::abs", kind=Kind.SIMPLE, takes_complex=True)
 def absolute(call: Call, x: Value) -> Value:
     if call.example(0).is_complex():
         return arithmetic.vector_norm(x, 2, [-1])
     return x if x.dtype == torch.bool else abs(x)
 
 
-@converts("neg", kind=Kind.SIMPLE, takes_complex=True)
+@converts("neg", "prims::neg", kind=Kind.SIMPLE, takes_complex=True)
 def negative(call: Call, x: Value) -> Value:
     return -x
 
@@ -77,7 +77,15 @@ def sign(call: Call, x: Value) -> Value:
     )
 
 
-@converts("signbit")
+@converts("round.decimals")
+def round_to_decimals(call: Call, x: Value, *, decimals: int) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
+    unit = 10.0 ** abs(decimals)
+    return (x * unit).unary("ROUND") / unit if decimals >= 0 else (x / unit).unary("ROUND") * unit
+
+
+@converts("signbit", "prims::signbit")
 def signbit(call: Call, x: Value) -> Value:
     return arithmetic.is_negative(x) if x.dtype.is_floating_point else x < x.scalar(0)
 
@@ -106,8 +114,13 @@ def _never(x: Value) -> Value:
     "prims::convert_element_type",
     kind=Kind.DECLARED,
     limits="The device is ignored.",
+    takes_complex=True,
 )
 def cast(call: Call, x: Value) -> Value:
+    if call.result.is_complex() and not call.example(0).is_complex():
+        return pad(call.value(x).unsqueeze(-1), {-1: (0, 1)})
+    if call.example(0).is_complex() and not call.result.is_complex():
+        x = reduce(x.to(torch.bool), "MAX", [-1]) if call.dtype == torch.bool else take(x, -1, 0)
     return call.value(x)
 
 

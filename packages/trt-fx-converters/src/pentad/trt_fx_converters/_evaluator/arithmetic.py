@@ -179,11 +179,15 @@ def normalization(layer: ILayer, x: Tensor, scale: Tensor, bias: Tensor) -> Tens
 
 @kernel("ATTENTION_OUTPUT", "IAttentionOutputLayer")
 def attention(
-    layer: ILayer, query: Tensor, key: Tensor, value: Tensor, *optional: Tensor | None
+    layer: ILayer,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    *extras: Tensor | None,
 ) -> Tensor:
-    mask = optional[0] if optional else None
-    if any(each is not None for each in optional[1:]):
-        raise ValueError("the evaluator has no attention with lengths or a quantized softmax")
+    if any(each is not None for each in extras):
+        raise ValueError("the evaluator cannot compute attention with lengths or quantization")
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     scores = query @ key.mT
     rows, columns = scores.shape[-2:]

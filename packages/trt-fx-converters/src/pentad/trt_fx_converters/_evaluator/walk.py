@@ -115,8 +115,13 @@ def _read(layer: ILayer) -> _Step:
     class_name, kernel = KERNELS[kind]
     layer.__class__ = getattr(trt, class_name)
     # An attention is a pair of layers, of which the first holds the inputs.
-    source = layer.attention if kind == "ATTENTION_OUTPUT" else layer
-    inputs = [source.get_input(i) for i in range(source.num_inputs)]
+    if kind == "ATTENTION_OUTPUT":
+        attention = layer.attention
+        extras = ("key_value_lengths", "query_lengths", "normalization_quantize_scale")
+        inputs = [attention.get_input(i) for i in range(3)]
+        inputs += [attention.mask, *(getattr(attention, name, None) for name in extras)]
+    else:
+        inputs = [layer.get_input(i) for i in range(layer.num_inputs)]
     return _Step(layer, kernel, inputs, [layer.get_output(i) for i in range(layer.num_outputs)])
 
 

@@ -38,10 +38,12 @@ def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
     def call(*values: Any) -> Any:
         lookup = dict(zip(sources, values, strict=True)).__getitem__
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
+        args = [list(each) if isinstance(each, list) else each for each in args]  # FX's are frozen
         result = function(*args, **kwargs)
         if result is NotImplemented:
             raise Refusal("there is no converter for it")
-        return result
+        # A named tuple would be traced as a call of its class.
+        return tuple(result) if isinstance(result, tuple) else result
 
     mode = detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
     shapes = mode.shape_env
