@@ -1,3 +1,4 @@
+import collections
 import resource
 
 import pytest
@@ -9,6 +10,19 @@ from pentad.trt_fx_converters._evaluator import evaluate
 from pentad.trt_fx_converters._lowering import registry
 
 MOST_MEMORY = 6 << 30
+TALLY = pytest.StashKey[dict]()
+
+
+@pytest.fixture
+def tally(pytestconfig):
+    """Counters by title, which are printed after the run."""
+    return pytestconfig.stash.setdefault(TALLY, collections.defaultdict(collections.Counter))
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    for title, counts in config.stash.get(TALLY, {}).items():
+        parts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
+        terminalreporter.line(f"{title}: {counts.total()} in all; {parts}")
 
 
 @pytest.fixture(scope="session", autouse=True)

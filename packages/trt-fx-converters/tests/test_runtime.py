@@ -1,0 +1,156 @@
+"""The runtime: its bindings on the CPU, and whole engines on a GPU.
+
+TensorRT makes no execution context without a GPU. So `Context` plays one, by its documented
+protocol: it reads and writes the addresses that it was given, and the evaluator computes.
+"""
+
+import ctypes
+import threading
+
+import pytest
+import torch
+from helpers import Function, convnet, mlp, transformer
+from torch.export import Dim
+
+import pentad.trt_fx_converters as tfc
+from pentad.trt_fx_converters._engine.runtime import Bindings, bindable, common_device
+
+BATCH = Dim("batch", min=1, max=8)
+on_gpu = pytest.mark.target("tensorrt")
+
+
+class Context:
+    def __init__(self, network):
+        self.network, self.signature = network, network._signature()
+        self.shapes, self.addresses, self.calls, self.failing = {}, {}, [], None
+
+    def _note(self, call):
+        self.calls.append(call)
+        return call != self.failing
+
+    def set_input_shape(self, name, shape):
+        self.shapes[name] = shape
+        return self._note("shape")
+
+    def get_tensor_shape(self, name):
+        zeros = [torch.zeros(self.shapes[p.name], dtype=p.dtype) for p in self.signature.inputs]
+        names = [port.name for port in self.signature.outputs]
+        self.shapes[name] = tfc.evaluate(self.network, *zeros)[names.index(name)].shape
+        return self.shapes[name]
+
+    def set_tensor_address(self, name, address):
+        self.addresses[name] = address
+        return bool(address) and self._note("address")
+
+    def execute_async_v3(self, stream):
+        results = tfc.evaluate(self.network, *map(self._memory, self.signature.inputs))
+        for port, result in zip(self.signature.outputs, results, strict=True):
+            self._memory(port).copy_(result)
+        return self._note(f"run on {stream}")
+
+    def _memory(self, port):
+        like = torch.empty(self.shapes[port.name], dtype=port.dtype)
+        if not like.numel():
+            return like
+        memory = (ctypes.c_char * like.nbytes).from_address(self.addresses[port.name])
+        return torch.frombuffer(memory, dtype=port.dtype).view(like.shape)
+
+
+def several(x, ids):
+    return x[:, ids] * 2, (x > 0).sum(), x[:, :0]
+
+
+@pytest.fixture
+def bound():
+    inputs, dynamic = (torch.randn(3, 4), torch.tensor([0, 3])), (({0: BATCH}, None),)
+    context = Context(tfc.convert(Function(several), inputs, dynamic_shapes=dynamic))
+    return context, Bindings(context, context.signature, torch.device("cpu"))
+
+
+def test_results_fill_new_tensors_and_shapes_are_set_only_as_they_change(bound):
+    context, bindings = bound
+    calls = [(torch.randn(4, rows).T, torch.tensor([9, 2, 1])[1:]) for rows in (3, 3, 8)]
+    results = [bindings.launch([bindable(x) for x in inputs], stream=7) for inputs in calls]
+    torch.testing.assert_close(results, [several(*inputs) for inputs in calls])
+    assert (context.calls.count("shape"), context.calls.count("run on 7")) == (4, 3)
+
+
+@pytest.mark.parametrize(
+    ("failing", "message"),
+    [("shape", "cannot run on shapes"), ("address", "cannot bind"), ("run on 0", "could not run")],
+)
+def test_a_failure_is_raised_and_the_next_call_recovers(bound, failing, message):
+    (context, bindings), ids = bound, torch.tensor([1, 2])
+    bindings.launch([x := torch.randn(2, 4), ids], 0)
+    context.failing = failing
+    with pytest.raises((RuntimeError, ValueError), match=message):
+        bindings.launch([torch.randn(5, 4), ids], 0)
+    context.failing = None
+    torch.testing.assert_close(bindings.launch([x, ids], 0), several(x, ids))
+
+
+def test_only_a_tensor_that_tensorrt_cannot_read_is_copied():
+    memory = torch.arange(256.0)
+    aligned = memory[-memory.data_ptr() % 256 // 4 :]
+    assert bindable(aligned) is aligned
+    for view in (aligned[1:], aligned[::2], aligned[:1].expand(3), aligned._neg_view()):
+        copy = bindable(view)
+        assert copy is not view and copy.is_contiguous() and torch.equal(copy, view)
+
+
+def test_an_input_on_the_cpu_is_named(bound):
+    with pytest.raises(ValueError, match="'inputs_0' is on cpu"):
+        common_device(bound[0].signature.inputs[:1], [torch.ones(1)])
+
+
+@on_gpu
+@pytest.mark.parametrize("cuda_graph", [False, True])
+@pytest.mark.parametrize(
+    ("precision", "error"), [(None, 1e-4), ("fp16", 1e-2), ("bf16", 5e-2), ("int8", 5e-2)]
+)
+@pytest.mark.parametrize(("make", "shape"), [(convnet, (3, 8, 8)), (transformer, (6, 16))])
+def test_a_loaded_engine_matches_eager(make, shape, precision, error, cuda_graph, tmp_path):
+    model, calibration = make(), [(torch.randn(64, *shape),)] if precision == "int8" else None
+    network = tfc.convert(
+        model,
+        (torch.randn(2, *shape),),
+        dynamic_shapes=({0: BATCH},),
+        precision=precision,
+        calibration=calibration,
+    )
+    tfc.build(network).save(tmp_path / "model.engine")
+    engine = tfc.load(tmp_path / "model.engine")
+    engine.cuda_graph = cuda_graph
+    batches = [torch.randn(rows, *shape) for rows in (2, 8, 1, 2)]
+    results = [engine(x.cuda().mT.contiguous().mT) for x in batches]
+    for x, result in zip(batches, results, strict=True):
+        assert (result.cpu() - model(x)).norm() < error * model(x).norm()
+
+
+@on_gpu
+def test_threads_with_their_own_streams_share_an_engine():
+    model, batches, results = mlp(), torch.randn(4, 3, 8), {}
+    engine = tfc.build(tfc.convert(model, (batches[0],)))
+
+    def work(index):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            x = batches[index].cuda()
+            results[index] = [engine(x) for _ in range(50)][-1].cpu()
+
+    threads = [threading.Thread(target=work, args=(index,)) for index in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    torch.testing.assert_close(torch.stack([results[i] for i in range(4)]), model(batches))
+
+
+@on_gpu
+def test_a_call_never_waits_for_the_gpu():
+    x = torch.randn(3, 8, device="cuda")
+    engine = tfc.build(tfc.convert(mlp().cuda(), (x,)))
+    first = engine(x)
+    torch.cuda._sleep(1 << 30)
+    second = engine(x)
+    assert not torch.cuda.current_stream().query()
+    assert torch.equal(first, second)
