@@ -84,7 +84,7 @@ def binary_cross_entropy(
     if skipped is not None and skipped.shape[1] == classes:
         count: Tensor | int = (~skipped if class_mask is None else ~skipped & class_mask).sum()
     else:
-        count = rows.count() * (classes if class_mask is None else class_mask.sum())
+        count = rows.denominator() * (classes if class_mask is None else class_mask.sum())
     return reduce(losses, reduction, count, normalizer)
 
 

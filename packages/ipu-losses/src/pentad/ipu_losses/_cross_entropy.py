@@ -76,7 +76,7 @@ def cross_entropy(
     losses = _kernel.run(kernel, flat, fused)
     if reduction == "none":
         return losses.reshape(shape)
-    return reduce(losses, reduction, rows.count(weight), normalizer)
+    return reduce(losses, reduction, rows.denominator(weight), normalizer)
 
 
 def _suits_torch(logits: Tensor, target: Tensor | Mixed, ignore_index: int) -> bool:
@@ -146,7 +146,7 @@ def focal_loss(
         gamma=gamma,
     )
     losses = _kernel.run(kernel, flat, fused).reshape(shape)
-    return reduce(losses, reduction, rows.count(weight), normalizer)
+    return reduce(losses, reduction, rows.denominator(weight), normalizer)
 
 
 def check_options(

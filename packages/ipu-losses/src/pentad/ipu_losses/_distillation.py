@@ -59,7 +59,7 @@ def distillation_loss(
         rows = resolve(target, shape, classes, ignore_index, dtype, on_host=fused)
     kernel = _DivergenceKernel(teacher.detach(), temperature, rows.ignored, class_mask, dtype)
     losses = _kernel.run(kernel, student, fused).reshape(shape)
-    return reduce(losses, reduction, rows.count(), normalizer)
+    return reduce(losses, reduction, rows.denominator(), normalizer)
 
 
 class _DivergenceKernel(_kernel.Kernel):

@@ -76,9 +76,8 @@ def chunks(logits: Tensor) -> Iterator[slice]:
 
 def run(kernel: Kernel, logits: Tensor, fused: bool) -> Tensor:
     if fused and not kernel.is_learned():
-        losses: Tensor = _Fused.apply(
-            logits, kernel, torch.is_grad_enabled() and logits.requires_grad
-        )
+        training = torch.is_grad_enabled() and logits.requires_grad
+        losses: Tensor = _Fused.apply(logits, kernel, training)  # type: ignore[no-untyped-call]
         return losses
     return kernel.formula(logits)
 

@@ -89,7 +89,7 @@ def linear_cross_entropy(
             losses = _formula(kernel, zero_rows(flat, rows.ignored).to(product), *layer)
     if reduction == "none":
         return losses.reshape(shape)
-    return reduce(losses, reduction, rows.count(weight), normalizer)
+    return reduce(losses, reduction, rows.denominator(weight), normalizer)
 
 
 def _product_dtype(hidden: Tensor, dtype: torch.dtype) -> torch.dtype:
@@ -134,7 +134,7 @@ def _run_fused(
         losses = torch.cat(parts)
     else:
         early = summed and torch.is_grad_enabled()
-        losses = _Blocked.apply(hidden, matrix, bias, kernel, blocks, early)
+        losses = _Blocked.apply(hidden, matrix, bias, kernel, blocks, early)  # type: ignore[no-untyped-call]
     return losses if summed or live is None else losses.new_zeros(size).index_copy(0, live, losses)
 
 

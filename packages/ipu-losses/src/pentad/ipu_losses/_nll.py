@@ -107,7 +107,7 @@ def _class_weighted_nll(
     weight = weight.to(flat.dtype)
     terms = weigh(take(weight, rows.labels), flat.gather(1, rows.labels))
     losses = -zero_rows(terms, rows.ignored).reshape(shape)
-    return reduce(losses, loss.reduction, rows.count(weight))
+    return reduce(losses, loss.reduction, rows.denominator(weight))
 
 
 class LabelSmoothing(nn.Module):
@@ -164,7 +164,7 @@ class LabelSmoothing(nn.Module):
         weight = None if loss.weight is None else loss.weight.to(flat.dtype)
         means = (flat if weight is None else weigh(weight, flat)).mean(1)
         losses = -e * zero_rows(means, rows.ignored).reshape(shape)
-        return reduce(losses, loss.reduction, rows.count(weight))
+        return reduce(losses, loss.reduction, rows.denominator(weight))
 
     def get_losses_list(self) -> list[Loss]:
         """The classification part, then the smoothing part if `e > 0`."""

@@ -16,7 +16,8 @@ _is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", torch.
 
 def is_eager(tensor: Tensor) -> bool:
     """Whether values may be read on the host, and a hand-written backward is honoured."""
-    if _is_compiling() or torch.jit.is_tracing() or tensor.device.type in _GRAPH_DEVICES:
+    tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    if tracing or _is_compiling() or tensor.device.type in _GRAPH_DEVICES:
         return False
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         return False

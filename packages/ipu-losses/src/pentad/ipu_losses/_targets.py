@@ -42,7 +42,7 @@ class Rows(NamedTuple):
     dense: Tensor | None = None  # [N, C]
     ignored: Tensor | None = None  # [N]; None where no row can be
 
-    def count(self, class_weight: Tensor | None = None) -> Tensor | int:
+    def denominator(self, class_weight: Tensor | None = None) -> Tensor | int:
         """The denominator of a mean. As in torch, class weights enter it only for plain indices."""
         if class_weight is not None and self.labels is not None and self.shares is None:
             return zero_rows(take(class_weight, self.labels), self.ignored).sum()
