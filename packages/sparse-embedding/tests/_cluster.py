@@ -8,8 +8,8 @@ import socket
 import traceback
 
 # Forked from a process that has imported TensorFlow and not started it, a worker is up at once.
-_PROCESSES = multiprocessing.get_context("forkserver")
-_PROCESSES.set_forkserver_preload(["pentad.sparse_embedding"])
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(["pentad.sparse_embedding"])
 _PATIENCE_SECONDS = 600
 
 
@@ -25,7 +25,7 @@ def _serve(pipe, addresses, rank, timeout):
         function, arguments = pipe.recv()
         try:
             pipe.send((True, function(strategy, rank, *arguments)))
-        except Exception:
+        except BaseException:
             pipe.send((False, traceback.format_exc()))
 
 
@@ -42,9 +42,9 @@ class Cluster:
         self.size, self.processes, self._pipes = size, [], []
         addresses = _free_addresses(size)
         for rank in range(size):
-            near, far = _PROCESSES.Pipe()
+            near, far = PROCESSES.Pipe()
             arguments = (far, addresses, rank, timeout)
-            self.processes.append(_PROCESSES.Process(target=_serve, args=arguments, daemon=True))
+            self.processes.append(PROCESSES.Process(target=_serve, args=arguments, daemon=True))
             self.processes[-1].start()
             far.close()
             self._pipes.append(near)

@@ -1,5 +1,7 @@
 """Tables in every arrangement of tiers, and short ways to train and read them."""
 
+import os
+
 import numpy as np
 import tensorflow as tf
 
@@ -81,3 +83,8 @@ def firsts(table):
 def close(actual, expected, tolerance=1e-5):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

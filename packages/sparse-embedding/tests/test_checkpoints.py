@@ -91,7 +91,7 @@ def test_a_save_leaves_other_files_alone(tmp_path):
 
 def test_a_foreign_manifest_is_not_overwritten(tmp_path):
     (tmp_path / "manifest.json").write_text('{"name": "a web app"}')
-    with pytest.raises(FileExistsError, match="manifest.json"):
+    with pytest.raises(FileExistsError, match=r"manifest\.json"):
         se.save(make_table(), tmp_path)
 
 

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import gc
 import os
 import resource
@@ -7,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, firsts, make_table, peek, step, train
+from _tables import close, contents, firsts, make_table, peek, resident_bytes, step, train
 
 import pentad.sparse_embedding as se
 
@@ -115,26 +116,25 @@ def test_a_full_disk_is_a_clear_error_and_loses_no_row(form, tmp_path):
 
 
 def test_only_ids_slots_and_moving_rows_cross_to_the_device(device):
-    """Adds up every tensor that a step's partitioned graph sends between devices."""
-    from tensorflow.python.eager import context
-
+    """Adds up every tensor that passes between the host's operators and the device's."""
     name = "GPU:0" if device == "cuda" else "CPU:1"
     table, optimizer = make_table(256, "device", device=name, optimizer=se.Adam()), se.Optimizer()
 
-    @tf.function
-    def train_step(ids):
+    @tf.function(autograph=False)
+    def bytes_crossing(ids):
         with tf.device(name):
             step(table, lambda: se.sparse_lookup(table, ids) ** 2, optimizer)
+        crossing = {
+            tensor.ref(): tensor
+            for operation in ids.graph.get_operations()
+            for tensor in operation.inputs
+            if tensor.dtype.is_numeric and (name in tensor.device) != (name in operation.device)
+        }
+        return sum(tf.size(tensor) * tensor.dtype.size for tensor in crossing.values())
 
-    ids = tf.range(1000, dtype=tf.int64)
-    train_step(ids)
-    context.enable_run_metadata()
-    try:
-        train_step.python_function, train_step(ids)
-        metadata = context.export_run_metadata()
-    finally:
-        context.disable_run_metadata()
-    assert metadata is not None
+    ids, row_bytes = tf.range(1000, dtype=tf.int64), 4 * 256
+    assert bytes_crossing(ids) > 1000 * row_bytes
+    assert bytes_crossing(ids) < 100 * row_bytes
 
 
 def test_lookups_are_safe_from_several_threads_and_beside_saves(make_either, tmp_path):
@@ -161,11 +161,6 @@ def test_lookups_are_safe_from_several_threads_and_beside_saves(make_either, tmp
             future.result()
 
 
-def resident_bytes():
-    with open("/proc/self/statm") as statm:
-        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
 @pytest.mark.parametrize(
     ("form", "count"), [("disk", 1000), pytest.param("all-tiers", 1000, marks=pytest.mark.deep)]
 )
@@ -175,7 +170,7 @@ def test_a_thousand_tables_leak_no_memory_thread_or_file(form, count, tmp_path):
     def churn(tables):
         for number in range(tables):
             table = make_table(16, form, tmp_path, name=f"t{number}", emb_initializer="ones")
-            step(table, lambda: se.sparse_lookup(table, range(8)), optimizer)  # noqa: B023
+            step(table, functools.partial(se.sparse_lookup, table, range(8)), optimizer)
             if number % 100 == 0:
                 gc.collect()
         del table

@@ -1,0 +1,107 @@
+"""The batches that every benchmark uses, and this package's training step on them."""
+
+import functools
+import itertools
+import os
+import time
+
+import numpy as np
+import tensorflow as tf
+
+import pentad.sparse_embedding as se
+
+SHAPE = (4096, 26)
+VOCABULARY = 10_000_000
+RATE, ACCUMULATOR, FIRST_VALUE = 0.05, 0.1, 0.01
+THREADS = len(os.sched_getaffinity(0))
+# The kind of ids, the dim, and how many batches take turns: some 800,000 rows, beyond any cache.
+CASES = [("Zipf", 32, 40), ("Zipf", 64, 40), ("uniform", 32, 8), ("uniform", 64, 8)]
+IDS = tf.TensorSpec(SHAPE, tf.int64)
+
+
+def scrambled(ranks):
+    """Ids spread over 62 bits, as hashed features are. Distinct ranks stay distinct."""
+    return ((np.asarray(ranks, np.uint64) * np.uint64(0x9E3779B97F4A7C15)) % 2**62).astype(np.int64)
+
+
+@functools.lru_cache(maxsize=1)
+def _zipf_shares(vocabulary):
+    sums = np.cumsum(np.arange(1, vocabulary + 1) ** -1.05)
+    return sums / sums[-1]
+
+
+def draw_ranks(kind, count, vocabulary=VOCABULARY, seed=0):
+    """`count` batches of numbers below `vocabulary`: "Zipf" (exponent 1.05) or "uniform"."""
+    random = np.random.default_rng(seed)
+    if kind == "uniform":
+        return random.integers(vocabulary, size=(count, *SHAPE))
+    return np.searchsorted(_zipf_shares(vocabulary), random.random((count, *SHAPE)))
+
+
+def draw(kind, count, vocabulary=VOCABULARY, seed=0):
+    return scrambled(draw_ranks(kind, count, vocabulary, seed))
+
+
+def cycling(function, batches):
+    """Calls `function` on the next batch each time."""
+    tensors = itertools.cycle([tf.constant(batch) for batch in batches])
+    return lambda: function(next(tensors))
+
+
+def upstream(dim):
+    """The gradient that a model would hand back, so that no side's time includes a model."""
+    return tf.random.stateless_normal([*SHAPE, dim], seed=[0, 1], stddev=0.1)
+
+
+def make_table(dim, name="bench", **options):
+    # Every side starts its rows from one constant, so that their answers can be compared. Ours
+    # does the same work for any initializer.
+    first = tf.constant_initializer(FIRST_VALUE)
+    rule = se.Adagrad(RATE, ACCUMULATOR, epsilon=0.0)
+    return se.create_table(tf.int64, dim, name, first, optimizer=rule, **options)
+
+
+def fill(table, count):
+    """Gives a row to each rank below `count`, in a scattered order. Returns each call's time."""
+    size, seconds = np.prod(SHAPE), []
+    for start in range(0, count, size):
+        # A prime that does not divide `count` visits every rank once.
+        ids = scrambled(np.arange(start, min(start + size, count)) * 2_147_483_647 % count)
+        began = time.perf_counter()
+        se.sparse_lookup(table, ids)
+        seconds.append(time.perf_counter() - began)
+    return seconds
+
+
+def training_step(table, dim):
+    """Lookup, backward and update. It returns the rows, so that the lookup cannot be pruned."""
+    gradient, optimizer, variables = upstream(dim), se.Optimizer(), table.trainable_variables
+
+    @tf.function(input_signature=[IDS])
+    def step(ids):
+        with tf.GradientTape() as tape:
+            rows = se.sparse_lookup(table, ids)
+        optimizer.apply(tape.gradient(rows, variables, gradient), variables)
+        return rows
+
+    return step
+
+
+def same_rows(steps, *sides):
+    """Takes every side through `steps` batches, and checks that all then read the same rows."""
+    for side in sides:
+        for _ in range(steps):
+            side()
+    own, *others = (side().numpy() for side in sides)
+    assert np.ptp(own) > 0, "no row has trained"
+    for other in others:
+        np.testing.assert_allclose(own, other, rtol=1e-3, atol=1e-4)
+
+
+def bytes_of(tensors):
+    return sum(tf.size(tensor, tf.int64) * tensor.dtype.size for tensor in tensors)
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")

@@ -1,0 +1,58 @@
+import itertools
+import time
+
+import numpy as np
+import pytest
+from _cluster import PROCESSES
+from _tables import form_options, make_table, train
+
+import pentad.sparse_embedding as se
+
+ROWS = 20_000
+
+
+def restored(folder, form):
+    options = {"emb_initializer": "zeros", **form_options(form, folder / "ssd")}
+    options |= {"ssd_vocabulary_size": ROWS} if form == "disk" else {}
+    tables = [make_table(32, name=name, **options) for name in "ab"]
+    if (folder / "saved").exists():
+        se.load(tables, folder / "saved")
+    return tables
+
+
+def keep_saving(folder, pipe):
+    """After n steps, every value of both tables is -n. It reports each save as it begins."""
+    tables = restored(folder, "disk")
+    for count in itertools.count():
+        for table in tables:
+            train(table, np.arange(ROWS))
+        began = time.perf_counter()
+        pipe.send(tables[0].stats()["step"])
+        se.save(tables, folder / "saved", incremental=count % 2 == 1)
+        pipe.send(time.perf_counter() - began)
+
+
+@pytest.mark.parametrize("kills", [4, pytest.param(50, marks=pytest.mark.deep)])
+def test_a_process_killed_while_it_saves_leaves_a_whole_checkpoint(kills, tmp_path):
+    random = np.random.default_rng(0)
+    for kill in range(kills):
+        near, far = PROCESSES.Pipe()
+        process = PROCESSES.Process(target=keep_saving, args=(tmp_path, far), daemon=True)
+        process.start()
+        far.close()
+        # Full and incremental saves take turns to be the one that is cut short.
+        for _ in range(1 + kill % 2):
+            _, seconds = near.recv(), near.recv()
+        saving = near.recv()
+        time.sleep(random.random() * seconds)
+        process.kill()
+        process.join()
+        tables = restored(tmp_path, "growing")
+        step = tables[0].stats()["step"]
+        assert step >= saving - 1
+        for table in tables:
+            np.testing.assert_array_equal(table.items()[1], np.full((ROWS, 32), -step))
+    # The next table and the next save clear away what the dead ones left.
+    se.save(tables := restored(tmp_path, "disk"), tmp_path / "saved")
+    assert len(list((tmp_path / "saved").iterdir())) == len(tables) + 1
+    assert len(list((tmp_path / "ssd").iterdir())) == len(tables)
