@@ -95,7 +95,7 @@ class MegatronMLP(nn.Module):
 
 
 class MegatronBlock(nn.Module):
-    """Megatron's own attention needs CUDA, so its layers surround torch's fused kernel, as ours do."""
+    """Megatron's own attention needs CUDA, so its layers surround torch's fused kernel."""
 
     def __init__(self, megatron, ours):
         super().__init__()

@@ -42,7 +42,7 @@ def main():
                 "B",
                 at_most=0,
                 peer="plan",
-                note=f"A one-block language model with uneven shards; {sent:,} B on the worst rank.",
+                note=f"A one-block model with uneven shards; {sent:,} B on the worst rank.",
             )
         _, alone = step(ALONE, 8, 64, EVEN | FLOAT32)
         for setup in eight:

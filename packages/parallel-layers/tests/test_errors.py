@@ -96,7 +96,9 @@ def disagree(transport):
     ):
         nn.Sequential(pl.Linear(4, 4), *[pl.Dropout() for _ in range(odd)])(ones(4))
     with pytest.raises(ValueError, match=r"seed=0 where rank 2 has .*seed=1"):
-        pl.Linear(4, 4, grid=setup.grid(seed=int(odd)))(ones(4))
+        setup.grid(seed=int(odd))
+    with pytest.raises(ValueError, match=r"transport='torch'.* rank 2 has .*transport='shm'"):
+        setup._replace(transport="shm" if odd else "torch").grid()
     with pytest.raises(ValueError, match=r"shape \[5, 4\].* rank 2 has weight of shape \[6, 4\]"):
         pl.parallelize(nn.Linear(4, 5 + odd), setup.grid())
 

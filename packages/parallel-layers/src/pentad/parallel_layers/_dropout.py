@@ -1,6 +1,7 @@
 """Dropout, with masks that no split can change."""
 
 import torch
+from torch.distributed.tensor import DTensor
 
 from . import _checks, _random
 from ._grid import Grid
@@ -35,6 +36,8 @@ class Dropout(Layer):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return `x` with elements dropped, or unchanged outside training."""
         _checks.tensor("the input", x)
+        if isinstance(x, DTensor) and not self._active:
+            return x
         return self._output(self._drop(self._divided(x)))
 
     def extra_repr(self) -> str:

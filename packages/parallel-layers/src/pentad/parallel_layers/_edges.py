@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch.autograd.function import once_differentiable
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
@@ -15,7 +14,7 @@ from torch.distributed.tensor.placement_types import _StridedShard
 
 from . import _checks
 from ._layout import Cut, Layout, describable, shape_of, whole
-from ._mappings import Block, move, relayout
+from ._mappings import Block, first_order, move, relayout
 from ._transport import Transport, connect
 
 
@@ -73,9 +72,8 @@ def gather(tensor: torch.Tensor) -> torch.Tensor:
     """Return the whole of a DTensor as a plain tensor, on every rank.
 
     It is differentiable, and passes a plain tensor through. Every rank of the tensor's mesh must
-    call it. Gather before torch.nn's layers with parameters, before `nn.Dropout`, and before
-    `F.mse_loss`, `F.huber_loss` or `F.binary_cross_entropy_with_logits`, which torch gets wrong on
-    divided tensors.
+    call it. Gather before torch.nn's layers with parameters. Gather also before `nn.Dropout`,
+    `.item()`, `cumsum` and torch's losses, which may be silently wrong on divided tensors.
 
     Args:
         tensor: An output, parameter or gradient, in any layout.
@@ -105,7 +103,7 @@ class _Unwrap(torch.autograd.Function):
         return _local(tensor)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> DTensor:
         return DTensor(grad.contiguous(), ctx.spec, requires_grad=False)
 
@@ -117,7 +115,7 @@ class _Wrap(torch.autograd.Function):
         return edges.describe(local, layout)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         local, layout = ctx.edges.unwrap(grad)
         return move(ctx.edges.transport, local, layout, ctx.layout)(), None, None
@@ -127,7 +125,14 @@ def _local(tensor: DTensor) -> torch.Tensor:
     local = tensor._local_tensor
     if isinstance(local, AsyncCollectiveTensor):
         local = local.wait()
-    return local.detach()
+    if tensor.is_inference():
+        return local.detach()
+    # An in-place operator counts on the DTensor's version and not on its shard's. Sharing the
+    # former lets autograd notice, as on one process, that a tensor it saved was overwritten.
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        alias = tensor.detach()
+        alias.data = local
+    return alias
 
 
 def layout_of(tensor: torch.Tensor) -> Layout | None:

@@ -16,7 +16,7 @@ _ELEMENTS_AT_ONCE = 1 << 17  # keeps the float64 temporaries in cache
 
 
 class Distribution:
-    """A built-in initializer: it maps uniform numbers to values, so any shard can be drawn alone."""
+    """A built-in initializer. It maps uniform numbers to values, so a shard can be drawn alone."""
 
     def __init__(self, text: str, quantile: Quantile) -> None:
         self._text = text

@@ -64,10 +64,9 @@ class Grid:
         self._transport: Transport = Alone()
         if mode is not None:
             _world.start()
-            if mesh is None:
-                # Before any subgroup is made, which would hang if the ranks disagreed.
-                options = f"{mode=}, {depth=}, {sequence_parallel=}, {transport=}, {seed=}"
-                connect(_world.everyone(), "torch").agree([options], "grids")
+            # Before subgroups and shared memory are set up, which hang if the ranks disagree.
+            options = f"{mode=}, {depth=}, {sequence_parallel=}, {transport=}, {seed=}"
+            connect(_world.ranks_of(mesh), "torch").agree([options], "grids")
             mesh = _world.arrange(mode, mesh, depth)
             self._transport = connect(mesh, transport)
         elif mesh is not None:

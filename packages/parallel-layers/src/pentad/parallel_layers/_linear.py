@@ -31,8 +31,8 @@ class Linear(Layer):
         weight_initializer: Fills `weight`, of shape `[out_features, in_features]`.
         bias_initializer: Fills `bias`, of shape `[out_features]`.
         gather_output: Return the whole output as a plain tensor. Use it before code that does not
-            take DTensors, and before `F.mse_loss`, `F.huber_loss` and
-            `F.binary_cross_entropy_with_logits`, which torch gets wrong on divided tensors.
+            take DTensors, and before torch's losses: `F.mse_loss`, `F.huber_loss` and others are
+            silently wrong on divided tensors.
         skip_bias_add: Return `(y, bias)`, with `y + bias` the full result.
         split: `"column"` or `"row"`, a hint about speed only: a column layer feeds a row layer
             with no communication in between. By default, the opposite of the previous `Linear`.

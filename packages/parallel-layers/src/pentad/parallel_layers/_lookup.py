@@ -4,11 +4,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
 from . import _checks
 from ._layout import Layout, axes_of, whole
-from ._mappings import Block, move
+from ._mappings import Block, first_order, move
 from ._transport import Transport
 
 
@@ -47,7 +46,7 @@ class _Lookup(torch.autograd.Function):
         return move(transport, partial, source, target, tuple(sorted(layout[0].axes)))()
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         transport, held, padding_idx, source, target = ctx.lookup
         (ids,) = ctx.saved_tensors

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 from torch.distributed.tensor import DTensor
 
 from . import _checks
@@ -13,7 +12,7 @@ from ._edges import Edges, edges_of
 from ._grid import Grid, resolve
 from ._layer import Layer
 from ._layout import Axes, axes_of
-from ._mappings import Block, reduced, relayout, sum_value
+from ._mappings import Block, first_order, reduced, relayout, sum_value
 from ._transport import Transport
 
 
@@ -231,7 +230,7 @@ class _LogSoftmax(torch.autograd.Function):
         return log_p
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         (log_p,), (transport, axes) = ctx.saved_tensors, ctx.group
         total = reduced(transport, grad.sum(-1, keepdim=True), axes)

@@ -5,15 +5,31 @@ on every copy. So the transpose of a change of layout is the change back, and ne
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar
 
 import torch
-from torch.autograd.function import once_differentiable
 
 from ._layout import Axes, Cut, Layout, route, shape_of
 from ._transport import Receive, Send, Transport
 
 Pending = Callable[[], torch.Tensor]
+_T = TypeVar("_T")
+
+
+def first_order(backward: Callable[..., _T]) -> Callable[..., _T]:
+    """Refuse `create_graph=True`. torch's `once_differentiable` may drop terms without an error."""
+
+    @wraps(backward)
+    def checked(*arguments: Any) -> _T:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "create_graph=True was given, but layers on a grid have first derivatives only; "
+                "leave it out, or use mode None"
+            )
+        return backward(*arguments)
+
+    return checked
 
 
 class Block(NamedTuple):
@@ -111,7 +127,7 @@ class _Relayout(torch.autograd.Function):
         return result.clone() if result is local else result
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         transport, source, target = ctx.way_back
         return move(transport, grad, source, target)(), None, None, None
@@ -123,7 +139,7 @@ class _SumValue(torch.autograd.Function):
         return reduced(transport, local, axes)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         return grad, None, None
 
@@ -135,7 +151,7 @@ class _SumGradient(torch.autograd.Function):
         return local.view_as(local)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         transport, axes = ctx.group
         return reduced(transport, grad, axes), None, None

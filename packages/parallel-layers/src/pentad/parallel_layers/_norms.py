@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
 from . import _checks, init
 from ._grid import Grid
 from ._layer import Device, Layer
 from ._layout import Axes, Cut, axes_of, whole
-from ._mappings import Block, broadcast_to, reduced
+from ._mappings import Block, broadcast_to, first_order, reduced
 from ._transport import Transport
 
 
@@ -65,6 +64,9 @@ class _Norm(Layer):
         axes = axes_of(layout[-len(shape) :])
         if self._centred and not axes:
             y = F.layer_norm(local, shape, weight, bias, eps)
+        elif self._grid.mesh is None:  # saves more than _Normalize, but has every derivative
+            weight = None if weight is None else weight.to(precise)
+            y = F.rms_norm(local.to(precise), shape, weight, eps).to(local.dtype)
         else:
             y = _Normalize.apply(local, weight, bias, transport, axes, shape, eps, self._centred)
         return self._output(Block(y, layout))
@@ -176,7 +178,7 @@ class _Normalize(torch.autograd.Function):
         return y.to(x.dtype)
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         x, weight, mean, scale = ctx.saved_tensors
         need_x, need_weight, need_bias = ctx.needs_input_grad[:3]

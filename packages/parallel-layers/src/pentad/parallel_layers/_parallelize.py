@@ -55,7 +55,8 @@ def parallelize(
 
     Examples:
         >>> import torch, pentad.parallel_layers as pl
-        >>> dense = torch.nn.Sequential(torch.nn.Linear(4, 9), torch.nn.GELU(), torch.nn.Linear(9, 2))
+        >>> from torch import nn
+        >>> dense = nn.Sequential(nn.Linear(4, 9), nn.GELU(), nn.Linear(9, 2))
         >>> pl.parallelize(dense, pl.Grid(None))(torch.ones(3, 4)).shape
         torch.Size([3, 2])
     """

@@ -54,9 +54,9 @@ def plan(
 ) -> list[Estimate]:
     """Compare the modes for a transformer, without any ranks. `pentad-plan` prints the same.
 
-    Each block is `x += Attention(LayerNorm(x))`, then `x += MLP(LayerNorm(x))`. With `vocab_size`,
-    an `Embedding` comes first, and last a `LayerNorm`, a `Classifier` with divided classes and no
-    bias, and a `CrossEntropyLoss`.
+    Each block is `x = x + Attention(LayerNorm(x))`, then `x = x + MLP(LayerNorm(x))`. With
+    `vocab_size`, an `Embedding` comes first, and last a `LayerNorm`, a `Classifier` with divided
+    classes and no bias, and a `CrossEntropyLoss`.
 
     Args:
         world_size: The number of ranks.

@@ -13,10 +13,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
 from ._layout import Cut, Layout, Place, axes_of, shape_of
-from ._mappings import Block, Pending, move, relayout
+from ._mappings import Block, Pending, first_order, move, relayout
 from ._modes import Mode, Roles
 from ._transport import Transport
 
@@ -152,7 +151,7 @@ class _Product(torch.autograd.Function):
         )
 
     @staticmethod
-    @once_differentiable
+    @first_order
     def backward(ctx: Any, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         transport, plan = ctx.transport, ctx.plan
         x, *weights = ctx.saved_tensors

@@ -15,8 +15,6 @@ def arrange(mode: str, mesh: DeviceMesh | None, depth: int | None) -> DeviceMesh
     names = AXIS_NAMES[mode]
     if mesh is None:
         return _world_mesh(mesh_shape(mode, dist.get_world_size(), depth), names)
-    if not isinstance(mesh, DeviceMesh):
-        raise TypeError(f"mesh is a {type(mesh).__name__}; pass a DeviceMesh, or leave it out")
     if mesh.ndim == len(names):
         if depth is not None and depth != mesh.shape[0]:
             raise ValueError(
@@ -37,9 +35,13 @@ def arrange(mode: str, mesh: DeviceMesh | None, depth: int | None) -> DeviceMesh
         return mesh._unflatten(0, shape, tuple(f"{mesh.mesh_dim_names[0]}_{n}" for n in names))
 
 
-def everyone() -> DeviceMesh:
-    """The whole world on one axis, which needs no new subgroup."""
-    return _world_mesh((dist.get_world_size(),), ("world",))
+def ranks_of(mesh: DeviceMesh | None) -> DeviceMesh:
+    """`mesh`, or else the whole world on one axis, which needs no new subgroup."""
+    if mesh is None:
+        return _world_mesh((dist.get_world_size(),), ("world",))
+    if not isinstance(mesh, DeviceMesh):
+        raise TypeError(f"mesh is a {type(mesh).__name__}; pass a DeviceMesh, or leave it out")
+    return mesh
 
 
 def _world_mesh(shape: tuple[int, ...], names: tuple[str, ...]) -> DeviceMesh:

@@ -78,7 +78,7 @@ def trunc_normal_(
 def kaiming_uniform_(
     a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> _fill.Initializer:
-    """Draw uniformly within `gain * sqrt(3 / fan)`, with torch's gain for the negative slope `a`."""
+    """Draw uniformly within `gain * sqrt(3 / fan)`, with torch's gain for the slope `a`."""
     scale = _SQRT_3 * _kaiming_gain(a, mode, nonlinearity)
     text = f"kaiming_uniform_({a}, {mode!r}, {nonlinearity!r})"
     return _make(text, _distributions.by_fan, _distributions.symmetric, scale, mode)

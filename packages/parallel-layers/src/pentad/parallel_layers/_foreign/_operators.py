@@ -126,7 +126,7 @@ class Operators(TorchFunctionMode):
                 self._lent.pop(first, None)
                 return assign(first, self._grid._edges.plain(args[1]))
             if first not in self._lent:
-                self._lent[first] = self._grid._edges.plain(first.detach())
+                self._lent[first] = self._grid._edges.plain(first.detach()).data
             return self._lent[first]
         if "sparse" in kwargs:  # a DTensor's gradient is dense
             kwargs = {**kwargs, "sparse": False}

@@ -1,4 +1,4 @@
-"""Runs one call of a pair, handing the model's own code this rank's share of the hidden features."""
+"""Runs one call of a pair, handing the model's code this rank's share of the hidden features."""
 
 import math
 from typing import Any

@@ -27,7 +27,7 @@ class Send(NamedTuple):
 
 
 class Receive(NamedTuple):
-    """A tensor to overwrite with a peer's, or to update by `combine(tensor, theirs, out=tensor)`."""
+    """A tensor to overwrite with a peer's, or update by `combine(tensor, theirs, out=tensor)`."""
 
     peer: int
     tensor: torch.Tensor
