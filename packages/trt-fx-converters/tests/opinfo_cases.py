@@ -105,7 +105,7 @@ def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
             return Outcome("refused", reason=str(error.findings[0]).splitlines()[0])
     actual = tfc.evaluate(lowering.network, *model.inputs)
     compare(name, model.inputs, actual, expected)
-    if dynamic:
+    if dynamic and name not in ("bucketize", "searchsorted"):  # growing would unsort them
         _at_other_sizes(name, model, program, lowering.network)
     engine = tfc.build(lowering.network)
     if on_gpu:
@@ -128,7 +128,8 @@ def _at_other_sizes(name, model, program, network):
             program.signature.bind(inputs)
             if Rules.of(program).broken_by([each.shape for each in inputs]) is not None:
                 continue
-            expected = model(*(each.clone() for each in inputs))
+            with warnings.catch_warnings(action="ignore"):
+                expected = model(*(each.clone() for each in inputs))
         except (RuntimeError, ValueError, IndexError, AssertionError):
             continue
         compare(name, inputs, tfc.evaluate(network, *inputs), expected)

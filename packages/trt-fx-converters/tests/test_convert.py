@@ -68,7 +68,7 @@ def test_a_written_input_is_read_with_its_new_value_and_the_user_is_told():
 
 def test_a_slice_beyond_a_dynamic_axis_takes_all_of_it():
     others = [(torch.randn(length),) for length in (2, 99, 100, 101, 200)]
-    check(lambda x: (x[:100], x[-150::3]), (torch.randn(10),), ({0: Dim.AUTO(max=200)},), others)
+    check(lambda x: (x[:100], x[-150:]), (torch.randn(10),), ({0: LENGTH},), others)
 
 
 def test_a_convolutional_network_has_its_batch_norm_folded():
@@ -77,6 +77,16 @@ def test_a_convolutional_network_has_its_batch_norm_folded():
     )
     assert len(layers(network, "CONVOLUTION")) == 2
     assert not [layer for layer in layers(network) if "norm" in layer.metadata]
+
+
+def test_the_example_may_be_a_batch_of_one():
+    check(convnet(), (torch.randn(1, 3, 8, 8),), ({0: BATCH},), [(torch.randn(5, 3, 8, 8),)])
+
+
+def test_a_sort_is_refused_if_its_axis_may_grow_too_long():
+    dynamic = (({0: Dim("length", max=4000)},),)
+    report = tfc.support(Function(torch.sort), (torch.randn(5),), dynamic_shapes=dynamic)
+    assert "top 4000 elements" in report.findings[0].reason
 
 
 def test_attention_and_norms_stay_whole():

@@ -100,7 +100,7 @@ def test_a_foreign_timing_cache_is_refused_and_kept(network, tmp_path):
 
 
 def test_progress_is_shown_only_when_asked_for(network, capsys):
-    tfc.build(network, workspace=1 << 20, optimization_level=0)
+    tfc.build(network, workspace=1 << 30, optimization_level=0)
     assert capsys.readouterr().err == ""
     tfc.build(network, progress=True)
     assert "100%" in capsys.readouterr().err

@@ -76,12 +76,13 @@ EXPLAINED = {
         "stft_with_window",
     ],
 }
-# One operator at least for each kind of layer that a converter makes.
+# The layers that converters make. The parser takes none of ONNX's quantization cases as they are
+# meant, so PT2E graphs check those layers against torch.
 SAMPLE = {
     *("add", "attention", "averagepool", "cast", "clip", "concat", "conv", "convtranspose"),
-    *("cumsum", "dequantizelinear", "div", "elu", "erf", "expand", "gather", "gatherelements"),
+    *("cumsum", "div", "elu", "erf", "expand", "gather", "gatherelements"),
     *("gelu", "gemm", "gridsample", "layernormalization", "matmul", "maxpool", "pad", "rangeop"),
-    *("quantizelinear", "reducemax", "reducesum", "reshape", "resize", "scatterelements", "shape"),
+    *("reducemax", "reducesum", "reshape", "resize", "scatterelements", "shape"),
     *("slice", "softmax", "squeeze", "topk", "transpose", "unsqueeze", "where"),
 }
 

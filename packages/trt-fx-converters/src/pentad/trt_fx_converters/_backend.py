@@ -84,7 +84,7 @@ class _Graph:
         self._variants: list[_Variant] = []
         self._lock = threading.Lock()
         inputs = graph.graph.find_nodes(op="placeholder")
-        fakes = [node.meta.get("example_value") for node in inputs]
+        fakes: list[Any] = [node.meta.get("example_value") for node in inputs]
         self._dynamic = {
             index: {axis: _dim(n) for axis, n in enumerate(fake.shape) if nodes.symbols(n)}
             for index, fake in enumerate(fakes)
@@ -98,7 +98,7 @@ class _Graph:
         ]
         # Dynamo passes the length of each dynamic axis as an argument of its own.
         axes = {
-            fakes[index].shape[axis].node.expr: (index, axis)  # type: ignore[union-attr]
+            fakes[index].shape[axis].node.expr: (index, axis)
             for index, dynamic in self._dynamic.items()
             for axis in dynamic
         }
@@ -115,7 +115,7 @@ class _Graph:
             if overlaps(args[written], [args[i] for i in self._dynamic if i != written]):
                 return self._graph(*args)  # only torch shows a write through another input
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args):
-            return _NoGradient.apply(variant, *args)
+            return _NoGradient.apply(variant, *args)  # type: ignore[no-untyped-call]
         return variant.module(*(args[index] for index in variant.live))
 
     def _find(self, args: Sequence[Any]) -> _Variant:
@@ -156,7 +156,7 @@ class _Graph:
         return _Variant(module, weights, live, numbers)
 
 
-def _dim(size: torch.SymInt) -> Any:
+def _dim(size: Any) -> Any:
     """An axis with the upper bound, if any, that `mark_dynamic` or the model gave it."""
     upper = size.node.shape_env.bound_sympy(size.node.expr).upper
     return torch.export.Dim.AUTO(max=int(upper) if upper.is_Integer else None)

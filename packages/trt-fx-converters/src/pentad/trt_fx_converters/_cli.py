@@ -159,8 +159,15 @@ def _load(path: Path) -> ExportedProgram:
     advice = "write one with torch.export.save(torch.export.export(model, inputs), path)"
     if not _is_archive(path):
         raise ValueError(f"{path} is not an exported program: {advice}")
-    if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is truncated: copy or export it again")
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not look at the checksums
+            # What is left of a truncated archive may end in a whole one that it holds.
+            starts = [entry.header_offset for entry in archive.infolist()]
+            is_whole = 0 in starts and archive.testzip() is None
+    except (zipfile.BadZipFile, OSError):
+        is_whole = False
+    if not is_whole:
+        raise ValueError(f"{path} is truncated or damaged: copy or export it again")
     # torch logs the true cause with a traceback, and then raises an error that does not name it.
     log, causes = logging.getLogger("torch.export"), list[object]()
 

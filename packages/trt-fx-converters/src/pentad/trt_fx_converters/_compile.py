@@ -14,7 +14,7 @@ from torch.fx import Node
 from . import _calibration, _convert
 from ._convert import Calibration, Model
 from ._engine.build import build, check_settings
-from ._errors import TRAINING_MODE, UnsupportedError
+from ._errors import TRAINING_MODE, Finding, UnsupportedError
 from ._graph import nodes
 from ._graph import program as programs
 from ._graph.program import Program
@@ -140,7 +140,7 @@ def _settle(
     """Moves what is refused to torch, until every region converts."""
     by_name = {node.name: node for node in partition.program.graph.nodes}
     while True:
-        steps, networks, refused = partition.steps(), [], []
+        steps, networks, refused = partition.steps(), [], list[Finding]()
         for step in steps:
             try:
                 if isinstance(step, Region):

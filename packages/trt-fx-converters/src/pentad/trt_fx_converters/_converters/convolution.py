@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ def _layer(call: Call, add: Any, x: Value, maps: int, weight: Value, bias: Value
         return call.network._as_weights(parameter.constant)
 
     kernel, offsets = own(weight), own(bias)
-    size = [fixed(weight.size(axis), "the kernel") for axis in range(2, weight.rank)]
+    size = weight.shape[2:]
     layer = add(x.trt, maps, size, *(trt.Weights() if w is None else w for w in (kernel, offsets)))
     x.result(layer)
     if kernel is None:
@@ -77,6 +78,10 @@ def convolution(
 ) -> Value:
     if not call.dtype.is_floating_point:
         raise Refusal("TensorRT convolves only floating-point numbers")
+    if transposed and call.dtype == torch.bfloat16:  # which TensorRT cannot build
+        call = dataclasses.replace(call, dtype=torch.float32)
+    if not weight.is_static:
+        raise Refusal("the shape of the kernel must not be dynamic")
     count, unbatched = weight.rank - 2, x.rank < weight.rank
     x = x.with_rank(weight.rank)
     if count == 1:
@@ -99,15 +104,15 @@ def convolution(
         extra = _each(output_padding, count, 0)
         grown = [max(more - crop, 0) for crop, more in zip(after, extra, strict=True)]
         after = [max(crop - more, 0) for crop, more in zip(after, extra, strict=True)]
-        add, maps = definition.add_deconvolution_nd, weight.size(1) * groups
+        add, maps = definition.add_deconvolution_nd, weight.shape[1] * groups
     else:
-        add, maps = definition.add_convolution_nd, weight.size(0)
+        add, maps = definition.add_convolution_nd, weight.shape[0]
     if transposed and groups > 1:  # no axis of this kernel is that of the output channels
         operands = call.operand(x), call.operand(weight)
     else:
         operands = call.operand(x), call.operand(weight, int(transposed))
     own_bias = None if any(grown) else bias
-    layer = _layer(call, add, operands[0], fixed(maps, "the kernel"), operands[1], own_bias)
+    layer = _layer(call, add, operands[0], maps, operands[1], own_bias)
     layer.stride_nd, layer.dilation_nd, layer.num_groups = stride, dilation, groups
     layer.pre_padding, layer.post_padding = before, after
     result = x.result(layer)

@@ -68,7 +68,8 @@ def arange(call: Call, start: Any, end: Any, step: Any = 1) -> Value:
     counted = iota(call.network, length)
     if any(isinstance(each, float) for each in (start, step)):
         counted = counted.to(torch.float32)
-    return counted * step + start
+    result: Value = counted * step + start
+    return result
 
 
 @converts("arange")

@@ -135,9 +135,9 @@ def batch_norm(
 def _with_statistics(
     x: Value, weight: Value | None, bias: Value | None, mean: Value, variance: Value, eps: float
 ) -> Value:
-    if variance.constant is not None and (weight is None or weight.constant is not None):
-        gain = (variance.constant + eps).rsqrt()
-        weight = Value(x.network, gain if weight is None else gain * weight.constant)
+    factor = 1 if weight is None else weight.constant
+    if variance.constant is not None and factor is not None:
+        weight = Value(x.network, (variance.constant + eps).rsqrt() * factor)
     else:
         weight = _reciprocal_root(variance, eps) * (1 if weight is None else weight)
     return _affine(x - along(mean, 1, x.rank), weight, bias)
@@ -145,12 +145,12 @@ def _with_statistics(
 
 @converts("_native_batch_norm_legit_no_training")
 def batch_norm_in_eval(call: Call, *arguments: Any) -> Any:
-    return batch_norm(call, *arguments[:5], False, *arguments[5:])  # type: ignore[call-arg,arg-type]
+    return batch_norm(call, *arguments[:5], False, *arguments[5:])  # type: ignore[call-arg]
 
 
 @converts("_native_batch_norm_legit.no_stats")
 def batch_norm_without_statistics(call: Call, *arguments: Any) -> Any:
-    return batch_norm(call, *arguments[:3], None, None, *arguments[3:])  # type: ignore[call-arg,arg-type]
+    return batch_norm(call, *arguments[:3], None, None, *arguments[3:])  # type: ignore[call-arg]
 
 
 @converts("_native_batch_norm_legit_functional", limits="Not in training mode.")

@@ -68,7 +68,8 @@ def _dequantize(call: Call, x: Value, scale: Any, zero: Any, axis: int | None, d
     if not _is_native(scale, zero, dtype):
         if x.constant is not None and scale.constant is not None and zero.constant is not None:
             return call.constant((x.constant - zero.constant) * scale.constant)
-        return (x.to(torch.float32) - zero) * scale
+        centred: Value = x.to(torch.float32) - zero
+        return centred * call.value(scale, torch.float32)
     stored = x.to(dtype) if x.constant is not None else x.shared("stored", lambda: x.to(dtype))
     return quantization.dequantize(stored, _flat(scale, axis), axis)
 

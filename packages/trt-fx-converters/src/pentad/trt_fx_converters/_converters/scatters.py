@@ -50,7 +50,7 @@ def accumulate(
     result = reduce(where(hit, updates.unsqueeze(dim), neutral), operation, [dim + 1])
     if include_self:
         merge = {"SUM": Value.__add__, "PROD": Value.__mul__, "MAX": maximum, "MIN": minimum}
-        result = merge[operation](result, x)  # type: ignore[operator]
+        result = merge[operation](result, x)
         if how != "mean":
             return result
     count = reduce(hit.to(x.dtype), "SUM", [dim + 1]) + int(include_self)

@@ -187,7 +187,7 @@ def _strided_index(
     if not all(isinstance(each, int) for each in numbers):
         raise Refusal("its sizes and strides must not be dynamic")
 
-    def addresses(shape: Sequence[Size], steps: Sequence[Size], first: Size) -> torch.Tensor:
+    def addresses(shape: Sequence[Size], steps: Sequence[Any], first: Size) -> torch.Tensor:
         found = torch.tensor(first, device="cpu")
         for size, step in zip(shape, steps, strict=True):
             found = found[..., None] + torch.arange(fixed(size, "a size"), device="cpu") * step

@@ -7,8 +7,8 @@ import math
 import torch
 
 from .._layers.arithmetic import reduce, where
-from .._layers.movement import flatten, narrow, take_along, top_k
-from .._layers.value import Operand, Size, Value
+from .._layers.movement import check_top_k, flatten, narrow, take_along, top_k
+from .._layers.value import Operand, Size, Value, fixed
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
 from .._trt import MAX_TOP_K
@@ -54,6 +54,8 @@ def argmin(call: Call, x: Value, dim: int | None, keep: bool) -> Value:
 
 @converts("topk", kind=Kind.MOVES, limits=f"k is at most {MAX_TOP_K}. The result is always sorted.")
 def topk(call: Call, x: Value, k: Size, dim: int, largest: bool) -> tuple[Value, Value]:
+    if isinstance(k, Value):
+        check_top_k(call.sizes.greatest(call.result[0].shape[dim]) or 0)
     return _ranked(x, k if x.rank else 1, dim, largest, math.inf)
 
 
@@ -67,9 +69,9 @@ def stable_sort(call: Call, x: Value, *, dim: int, descending: bool) -> tuple[Va
     return sort(call, x, dim, descending)
 
 
-@converts("kthvalue", kind=Kind.MOVES, limits=f"k is at most {MAX_TOP_K}.")
+@converts("kthvalue", kind=Kind.MOVES, limits=f"k is static, and at most {MAX_TOP_K}.")
 def kth_least(call: Call, x: Value, k: Size, dim: int, keep: bool) -> list[Value]:
-    ordered = topk(call, x, k, dim, False)
+    ordered = topk(call, x, fixed(k, "k"), dim, False)
     if x.rank == 0:
         return list(ordered)
     return [narrow(each, dim, k - 1, 1).squeeze(*([] if keep else [dim])) for each in ordered]

@@ -76,10 +76,10 @@ class Engine(torch.nn.Module):
         return f"({inputs}) -> ({outputs})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_runtimes": {}, "_lock": None}
+        return {**super().__getstate__(), "_runtimes": {}, "_lock": None}  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_lock": threading.Lock()})
+        super().__setstate__({**state, "_lock": threading.Lock()})  # type: ignore[no-untyped-call]
 
 
 def load(path: str | os.PathLike[str]) -> Engine:

@@ -57,7 +57,7 @@ class Evaluator:
 
     def __init__(self, network: Network | INetworkDefinition, watched: Iterable[ITensor] = ()):
         ours = isinstance(network, Network)
-        definition = network.trt if ours else network
+        definition: INetworkDefinition = network.trt if ours else network
         self._signature = network._signature() if ours else signature_of(network)
         remembered: Mapping[ITensor, torch.Tensor] = network._constants if ours else {}
         self._unreadable = {k: v for k, v in remembered.items() if v.dtype in _NARROW_FLOATS}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,11 +24,19 @@ from . import nodes, rewrites
 def decomposition_of(op: Any) -> Callable[..., Any] | None:
     if not isinstance(op, OpOverload):
         return None
+    if op.overloadpacket is torch.ops.aten.lstm:
+        return functools.partial(_without_onednn, op)
     if op._can_decompose():
         return op.decompose
     if torch.Tag.nondeterministic_seeded in op.tags:
         return None
     return decomposition_table.get(op)
+
+
+def _without_onednn(op: OpOverload, *args: Any) -> Any:
+    """On the CPU torch would hand each layer to oneDNN whole, unless a gradient is wanted."""
+    with torch.enable_grad():
+        return op.decompose(args[0].detach().requires_grad_(), *args[1:])
 
 
 def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
@@ -38,8 +47,8 @@ def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
     def call(*values: Any) -> Any:
         lookup = dict(zip(sources, values, strict=True)).__getitem__
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), lookup)
-        args = [list(each) if isinstance(each, list) else each for each in args]  # FX's are frozen
-        result = function(*args, **kwargs)
+        thawed = [list(each) if isinstance(each, list) else each for each in args]
+        result = function(*thawed, **kwargs)
         if result is NotImplemented:
             raise Refusal("there is no converter for it")
         # A named tuple would be traced as a call of its class.

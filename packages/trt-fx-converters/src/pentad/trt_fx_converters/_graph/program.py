@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import warnings
 from typing import Any
 
@@ -11,6 +13,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental import _config as shape_settings
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
@@ -79,8 +82,19 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
         return model
     # Tracing takes a tensor given twice for one input, and would keep a view's odd strides.
     copies = pytree.tree_map_only(torch.Tensor, fresh_copy, example_inputs)
+    trace = functools.partial(torch.export.export, model, copies, dynamic_shapes=dynamic_shapes)
     with torch.no_grad():
-        return torch.export.export(model, copies, dynamic_shapes=dynamic_shapes)
+        try:
+            return trace()
+        except torch._dynamo.exc.UserError as error:
+            if error.error_type != torch._dynamo.exc.UserErrorType.CONSTRAINT_VIOLATION:
+                raise
+            # By default tracing assumes that sizes compare as the example's do: `x[:100]` keeps
+            # the axis below 100, and an example of length 1 fixes it. This mode assumes less.
+            oblivious = shape_settings.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+            with contextlib.suppress(RuntimeError), oblivious:
+                return trace()
+            raise
 
 
 def fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -189,7 +203,7 @@ def copy_graph(module: GraphModule, program: Program, copies: dict[Node, Node]) 
             inner = module.get_submodule(str(block[0].target))
             operands = torch.fx.node.map_arg(block[1:], copies.__getitem__)
             bound = dict(zip(inner.graph.find_nodes(op="placeholder"), operands, strict=True))  # type: ignore[union-attr,operator,arg-type]
-            opened[node] = copy_graph(inner, program, bound)  # type: ignore[arg-type]
+            opened[node] = copy_graph(inner, program, bound)
         elif nodes.is_item(node) and node.args[0] in opened:
             copies[node] = opened[node.args[0]][node.args[1]]
         else:
@@ -203,7 +217,7 @@ def copy_graph(module: GraphModule, program: Program, copies: dict[Node, Node]) 
 
 def guards_of(fakes: list[Any]) -> list[sympy.Basic]:
     sizes = [size for fake in nodes.tensors_in(fakes) for size in fake.shape]
-    symbolic = [size for size in sizes if isinstance(size, torch.SymInt)]
+    symbolic: list[Any] = [size for size in sizes if isinstance(size, torch.SymInt)]
     if not symbolic:
         return []
     environment = symbolic[0].node.shape_env

@@ -27,6 +27,11 @@ _COMPOSITES_THAT_ALLOCATE = {
     aten.matmul,
     aten.max_pool2d,
 }
+# Dropout writes only in training mode, and is then refused.
+_WRITE_NOTHING: dict[Any, OpOverload] = {
+    getattr(aten, f"{name}_").default: getattr(aten, name).default
+    for name in ("detach", "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+}
 _CONVOLUTIONS = {aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution}
 _EVAL_BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
@@ -53,8 +58,8 @@ def remove_mutation(graph: Graph) -> bool:
         op = node.target
         if op is torch.ops.higher_order.wrap_with_autocast:
             return False
-        if op is aten.detach_.default:
-            node.target = aten.detach.default
+        if op in _WRITE_NOTHING:
+            node.target = _WRITE_NOTHING[op]
         elif isinstance(op, OpOverload) and op._schema.is_mutable:
             twin = _functional_twin(node)
             if twin is None:
@@ -76,7 +81,7 @@ def _functional_twin(node: Node) -> OpOverload | None:
         return None
     dtypes = {each.dtype for each in nodes.tensors_in(nodes.example(node.args))}
     names = [[each.name for each in o._schema.arguments][1:] for o in (op, twin)]
-    elementwise = torch.Tag.pointwise in twin.tags or name in ("dropout_", "hardswish_")
+    elementwise = torch.Tag.pointwise in twin.tags or name == "hardswish_"
     return twin if elementwise and len(dtypes) == 1 and names[0] == names[1] else None
 
 

@@ -169,7 +169,7 @@ class Partition:
 
     def _region(self, members: list[Node], results: list[Node], levels: dict[Node, int]) -> Region:
         graph, inside = Graph(), set(members)
-        part = Program(graph, {}, {})
+        part = Program(graph, {}, {}, ranges=self.program.ranges)
         needed = closure(members, lambda n: n in inside or not (n in levels or _is_size(n)))
         copies: dict[Node, Node] = {}
         tensors: list[Node] = []

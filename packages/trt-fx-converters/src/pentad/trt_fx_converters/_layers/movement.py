@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
 
@@ -62,7 +63,8 @@ def expand(x: Value, sizes: Sequence[Size]) -> Value:
     for axis, (have, want) in enumerate(zip(x.shape, sizes, strict=True)):
         if have > 1 or have == 0 or (isinstance(want, int) and want in (-1, have)):
             continue
-        step = 0 if have == 1 else minimum(abs(x.size(axis) - 1), 1)
+        length: Any = x.size(axis)
+        step = 0 if have == 1 else minimum(abs(length - 1), 1)
         spans[axis] = (0, want, step)
     return window(x, spans)
 
@@ -167,10 +169,15 @@ def put(x: Value, axis: int, index: Value, updates: Value) -> Value:
     return put_along(x, axis, spread, updates)
 
 
+def check_top_k(k: int) -> None:
+    if k > _trt.MAX_TOP_K:
+        raise Refusal(f"it needs the top {k} elements, and TensorRT gives {_trt.MAX_TOP_K}")
+
+
 def top_k(x: Value, k: Size, axis: int, largest: bool = True) -> tuple[Value, Value]:
     """Sorted values and their int64 indices. Of equal values the first comes first."""
-    if isinstance(k, int) and k > _trt.MAX_TOP_K:
-        raise Refusal(f"it needs the top {k} elements, and TensorRT gives {_trt.MAX_TOP_K}")
+    if isinstance(k, int):
+        check_top_k(k)
     if x.rank < 2:
         extra = range(2 - x.rank)
         values, indices = top_k(x.with_rank(2), k, 1, largest)

@@ -43,7 +43,11 @@ def add_inputs(
     for formula in sizes.solve():
         sizes.require(sizes.value(formula).eq(sizes.compute(formula)), f"length = {formula}")
     for guard in dict.fromkeys(program.guards):
-        _assume(sizes, guard, program.ranges)
+        try:
+            _assume(sizes, guard, program.ranges)
+        except Refusal as refusal:
+            source = next(n for n in values if nodes.symbols(n.meta["val"]) & guard.free_symbols)
+            findings.append(nodes.finding(source, f"the graph assumes {guard}, and {refusal}"))
     return values
 
 

@@ -8,6 +8,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
 
 from .._graph import nodes
 from .._layers.value import Value
@@ -51,4 +52,4 @@ def fold(network: Network, node: Node, operands: dict[Node, Any]) -> Any:
             result = op(*args, **kwargs)
     except RuntimeError:  # such as an operator with no CPU kernel, which may have a converter
         return None
-    return map_aggregate(result, lambda x: Value(network, x) if isinstance(x, torch.Tensor) else x)
+    return pytree.tree_map_only(torch.Tensor, lambda x: Value(network, x), result)

@@ -68,7 +68,7 @@ def converts(
 def key_of(target: Any) -> str:
     """Operators are known by name, so that one may be registered before its library is loaded."""
     if isinstance(target, OpOverload):
-        return target.name()
+        return str(target.name())
     return f"{getattr(target, 'namespace', 'python')}::{getattr(target, '__name__', target)}"
 
 

@@ -11,11 +11,15 @@ from typing import Any
 
 import sympy
 import torch
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from .._errors import Refusal
+from .._graph.program import axis_of
 from .._layers.arithmetic import maximum, minimum, power, trunc, where
 from .._layers.value import Value
 from .._network import Network
+
+_MOST_LENGTHS_TRIED = 1 << 20
 
 
 def _fold(operation: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -75,8 +79,8 @@ _ROUNDINGS: dict[str, Callable[[Any, Any], Any]] = {
 class Sizes:
     """The symbols of one conversion. Each gets its layers once, and only if it is needed."""
 
-    def __init__(self, network: Network) -> None:
-        self._network = network
+    def __init__(self, network: Network, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> None:
+        self._network, self._ranges = network, ranges
         self._sources: dict[sympy.Basic, Callable[[], Any]] = {}
         self._values: dict[sympy.Basic, Any] = {}
 
@@ -102,6 +106,11 @@ class Sizes:
 
     def _undo(self, expression: sympy.Basic, offset: int, factor: int) -> Any:
         return (self.value(expression) - offset) // factor
+
+    def greatest(self, size: int | torch.SymInt) -> int | None:
+        """The most that a length can be within the profile; None if it has no bound."""
+        axis = axis_of(size, self._ranges)
+        return axis if isinstance(axis, int) else axis.high
 
     def knows(self, expression: sympy.Basic) -> bool:
         return bool(expression.free_symbols <= self._sources.keys())
@@ -131,7 +140,23 @@ class Sizes:
             x = self.value(real)
             whole = {"FloorToInt": "FLOOR", "CeilToInt": "CEIL"}.get(name)
             return (x.unary(whole) if whole else trunc(x)).to(torch.int64)
-        return _ROUNDINGS[name](*self._ratio(real))
+        return _ROUNDINGS[name](*(self._decimal(name, real) or self._ratio(real)))
+
+    def _decimal(self, name: str, real: sympy.Basic) -> tuple[Any, int] | None:
+        """`0.6 * n` as `3 * n` over 5, if that rounds as Python's does for every `n` allowed."""
+        factor, rest = real.as_coeff_Mul()
+        if type(rest).__name__ != "ToFloat" or not rest.free_symbols <= self._ranges.keys():
+            return None
+        bounds = bound_sympy(rest.args[0], self._ranges)
+        if not 0 <= bounds.lower <= bounds.upper <= _MOST_LENGTHS_TRIED or factor <= 0:
+            return None
+        ratio = fractions.Fraction(float(factor)).limit_denominator(1 << 16)
+        lengths = torch.arange(int(bounds.lower), int(bounds.upper) + 1, device="cpu")
+        whole = torch.ceil if name == "CeilToInt" else torch.floor
+        exact = (lengths * ratio.numerator).double() / ratio.denominator
+        if not whole(exact).equal(whole(lengths.double() * float(factor))):
+            return None
+        return self.value(rest.args[0]) * ratio.numerator, ratio.denominator
 
     def _ratio(self, real: sympy.Basic) -> tuple[Any, Any]:
         """Integers whose quotient is `real`. In float32 a size could round the other way."""

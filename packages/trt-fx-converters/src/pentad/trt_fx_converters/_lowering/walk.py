@@ -51,7 +51,7 @@ class Lowering:
     inexact: set[str] = dataclasses.field(default_factory=set)
 
     def run(self) -> Network:
-        self.sizes = Sizes(self.network)
+        self.sizes = Sizes(self.network, self.program.ranges)
         self._depth = 0
         graph = self.program.graph
         with _trt.logged_errors() as self._errors:
