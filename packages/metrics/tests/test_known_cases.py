@@ -197,3 +197,18 @@ def test_a_total_of_another_metric_or_a_newer_format_is_refused():
         pm.Accuracy("multiclass", 4).load_running_total(total)
     with pytest.raises(ValueError, match="format 2"):
         pm.Accuracy("multiclass", 3).load_running_total(total | {"format": 2})
+
+
+def test_integer_scores_that_no_float_tells_apart_keep_their_order():
+    assert pm.AUROC("binary")([2**60, 2**60 + 1], [0, 1]) == 1
+
+
+@pytest.mark.parametrize("cls", [pm.R2Score, pm.PearsonCorrCoef, pm.CosineSimilarity])
+def test_squares_that_overflow_are_refused(cls):
+    with pytest.raises(ValueError, match="overflow float64"):
+        cls()([[1e200], [3e200]], [[1e200], [2e200]])
+
+
+def test_an_unknown_option_is_refused_with_the_known_ones():
+    with pytest.raises(TypeError, match=r"AUROC takes no thresholds=; it takes task.*bins.*name"):
+        pm.AUROC("binary", thresholds=5)

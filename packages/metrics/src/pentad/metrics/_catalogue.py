@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import inspect
 import operator
 import re
 from collections.abc import Hashable
@@ -55,7 +56,12 @@ class CatalogueMetric(TensorMetric):
         name: str | None = None,
         reduce_group: Any = None,
         sync_on_step: bool = False,
+        **unknown: Any,
     ) -> None:
+        if unknown:
+            own = [p for p in inspect.signature(type(self)).parameters if p != "options"]
+            taken = ", ".join(dict.fromkeys([*own, *Options.__annotations__]))
+            raise TypeError(f"{type(self).__name__} takes no {min(unknown)}=; it takes {taken}")
         name = name or snake_case(type(self).__name__)
         super().__init__(name, reduce_group, sync_on_step=sync_on_step)
         self._key, self.validate = key, validate

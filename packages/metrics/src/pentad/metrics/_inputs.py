@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import torch
@@ -114,6 +114,12 @@ def check_finite(**named: Tensor) -> None:
     for name, values in named.items():
         if not all(map(math.isfinite, extremes(name, values))):
             raise ValueError(f"{name} holds an infinity: mend it, or give it a weight of 0")
+
+
+def refuse_squares(**named: Tensor) -> NoReturn:
+    """Says why a sum of squares is not finite."""
+    check_finite(**named)
+    raise ValueError(f"the squares of {' or '.join(named)} overflow float64: scale them down")
 
 
 def check_labels(name: str, labels: Tensor, classes: int) -> None:

@@ -42,7 +42,7 @@ class _MomentMetric(CatalogueMetric):
         _check_columns(target, self._outputs or 1)
         found = _centred.measure(preds, target, weight, self._of_error)
         if self.validate and not _centred.is_finite(found):
-            _inputs.check_finite(preds=preds, target=target)
+            _inputs.refuse_squares(preds=preds, target=target)
         return found
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:

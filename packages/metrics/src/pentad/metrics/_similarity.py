@@ -62,7 +62,7 @@ class CosineSimilarity(CatalogueMetric):
         cosines = _cosines(preds, target)
         statistics = _sums.total(cosines, weight)
         if self.validate and not math.isfinite(statistics[0]):
-            _inputs.check_finite(preds=preds, target=target)
+            _inputs.refuse_squares(preds=preds, target=target)
         if self._reduction != "none":
             return statistics
         if weight is not None and self.validate and bool(((weight != 0) & (weight != 1)).any()):

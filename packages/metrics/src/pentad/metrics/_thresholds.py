@@ -55,10 +55,10 @@ def steps(scores: Any, truth: Any, weight: Any) -> Steps:
 
 
 def pairs(scores: Any, truth: Any) -> Pairs | None:
-    """One sort of integers that hold both score and label. None if float32 cannot hold a score."""
+    """One sort of integers that hold both score and label. None unless the scores fit float32."""
     with np.errstate(over="ignore"):
         narrow = scores.astype(np.float32)
-    if not np.array_equal(narrow, scores):
+    if scores.dtype.kind != "f" or not np.array_equal(narrow, scores):
         return None
     keys = narrow.view(np.int32)
     if keys.min() < 0:  # Sign and magnitude become two's complement, in which -0 is 0.
