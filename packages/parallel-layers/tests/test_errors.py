@@ -108,15 +108,17 @@ def test_ranks_that_built_different_things_all_learn_of_it(transport):
     on_processes(3, disagree, transport)
 
 
-def feed_different_batches(transport):
+def feed_different_batches(transport, more):
     layer = pl.Linear(4, 4, split="row", grid=pl.Grid("1d", transport=transport))
-    layer(ones(2 + dist.get_rank(), 4))
+    layer(ones(2 + more * dist.get_rank(), 4))
 
 
+@pytest.mark.parametrize("more", [1, 100_000])
 @pytest.mark.parametrize("transport", ["torch", "shm"])
-def test_ranks_with_batches_of_different_sizes_raise(transport):
-    with pytest.raises(RuntimeError, match=r"out of step.*shape \[[23], 4\].*shape \[[23], 4\]"):
-        pl.launch(feed_different_batches, 2, transport)
+def test_ranks_with_batches_of_different_sizes_raise(transport, more):
+    shape = rf"shape \[(2|{2 + more}), 4\]"
+    with pytest.raises(RuntimeError, match=f"out of step.*{shape}.*{shape}"):
+        pl.launch(feed_different_batches, 2, transport, more)
 
 
 def default_shapes():

@@ -25,7 +25,7 @@ def check_collectives(name, size):
     grid = Setup("1d", (size,), transport=name).grid()
     transport, rank = grid._transport, grid.rank
     assert grid.transport == name
-    for count in (0, 1, 5, 1_300_003):  # the last overflows a ring of slots
+    for count in (0, 1, 5, 65_536, 65_537, 1_300_003):  # around a letter or slot, and past a ring
         tensor = randn(count, seed=rank)
         transport.all_reduce(tensor, (0,), "a test")()
         close(tensor, sum(randn(count, seed=peer) for peer in range(size)))

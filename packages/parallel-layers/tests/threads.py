@@ -80,7 +80,8 @@ def _recv(group, tensors, peer, tag):
     def finish():
         while not filled.is_set():
             buffer, flag = posted.get()
-            buffer.detach().view(-1).copy_(sent.get().view(-1))
+            message = sent.get().view(-1)  # which may be shorter than the buffer
+            buffer.detach().view(-1)[: len(message)].copy_(message)
             flag.set()
 
     return _Work(finish)
