@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import weakref
 
 import pytest
 import torch
@@ -171,6 +172,24 @@ def test_the_model_is_unchanged_and_the_network_outlives_it():
     del model
     gc.collect()
     torch.testing.assert_close(tfc.evaluate(network, x)[0], expected)
+
+
+def test_a_network_frees_its_weights_as_soon_as_it_is_dropped():
+    inputs, dynamic = (torch.randn(2, 5, 16),), ({0: BATCH},)
+    gc.disable()
+    try:
+        dropped = weakref.ref(tfc.convert(transformer(), inputs, dynamic_shapes=dynamic))
+        assert dropped() is None
+    finally:
+        gc.enable()
+
+
+def test_a_decimal_scale_factor_rounds_as_in_torch_or_is_refused():
+    inputs, dynamic = (torch.randn(1, 1, 10),), ({2: Dim.AUTO(min=8, max=200)},)
+    others = [(torch.randn(1, 1, length),) for length in (9, 15, 100)]
+    check(lambda x: F.interpolate(x, scale_factor=0.6, mode="linear"), inputs, dynamic, others)
+    with pytest.raises(tfc.UnsupportedError, match="cannot do exactly"):  # 100 * 0.29 < 29
+        check(lambda x: F.interpolate(x, scale_factor=0.29, mode="linear"), inputs, dynamic)
 
 
 def test_every_unsupported_node_is_listed_with_its_source_line():

@@ -61,6 +61,8 @@ class Lowering:
             outputs = self._walk(graph, values, self.program.constants.__getitem__, self._top_level)
             if not self.findings:
                 boundary.add_outputs(graph, outputs, self.network, self.sizes, self.findings)
+        # These point back at the network, whose weights would then wait for the collector.
+        self.network._shared.clear()
         return self.network
 
     def _walk(
