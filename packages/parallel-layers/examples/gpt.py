@@ -11,6 +11,7 @@ import argparse
 import json
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -24,7 +25,10 @@ import pentad.parallel_layers as pl
 
 TEXT = " ".join(" ".join(topics.values()).split()).encode("ascii", "ignore")
 TOKENS = torch.tensor(list(TEXT))
-DIM, CONTEXT, BATCH = 96, 64, 16
+DIM, CONTEXT, BATCH = 64, 48, 12
+# Modes add in different orders. Training amplifies that rounding, in float32 to about 1e-2 within
+# a few hundred steps, which would hide a real difference between the curves.
+torch.set_default_dtype(torch.float64)
 
 
 class Block(nn.Module):
@@ -32,7 +36,7 @@ class Block(nn.Module):
         super().__init__()
         self.attention_norm, self.mlp_norm = pl.RMSNorm(DIM), pl.RMSNorm(DIM)
         self.attention = pl.Attention(DIM, 4, causal=True, bias=False, rotary_base=10000)
-        self.mlp = pl.MLP(DIM, 250, "silu", gated=True, bias=False)
+        self.mlp = pl.MLP(DIM, 171, "silu", gated=True, bias=False)
         self.dropout = pl.Dropout(0.05)
 
     def forward(self, x):
@@ -96,6 +100,7 @@ def train(mode, steps, folder=None):
         if len(losses) % 20 == 0:
             say(f"step {len(losses):4}  loss {losses[-1]:.4f}", flush=True)
     if folder:
+        warnings.filterwarnings("ignore", "Detected an existing checkpoint")
         dcp.save(state(losses), checkpoint_id=folder)
         if grid.rank == 0:
             (folder / "losses.json").write_text(json.dumps(losses))
@@ -124,8 +129,8 @@ def main():
     print("\nOne process, without a stop:")
     gap = max(abs(a - b) for a, b in zip(divided, train(None, len(divided)), strict=True))
     print(f"\nLoss {divided[0]:.2f} to {divided[-1]:.2f}; the curves differ by at most {gap:.1e}.")
-    if gap > 5e-3:
-        sys.exit("That is more than float32 rounding explains.")
+    if gap > 1e-6:
+        sys.exit("That is more than rounding explains.")
 
 
 if __name__ == "__main__":
