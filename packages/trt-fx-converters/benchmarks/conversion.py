@@ -13,7 +13,7 @@ import torch
 
 import pentad.trt_fx_converters as tfc
 from devtools.bench import Suite, interleave
-from pentad.trt_fx_converters._trt import LOGGER, create_network
+from pentad.trt_fx_converters._trt import LOGGER, create_network, logged_errors
 
 THREADS = 2
 PEER = "torch.onnx.export + NVIDIA's parser"
@@ -29,18 +29,14 @@ NOT_COMPUTE = {
 }
 
 
-def through_onnx(exported, folder, optimize=False):
-    """The definition, and the objects that keep it alive.
-
-    Opset 23 has an attention node. Skipping the exporter's optimizer is the fastest setting.
-    """
+def through_onnx(exported, folder, optimize):
+    """The definition, and the objects that keep it alive. Opset 23 has an attention node."""
     program = torch.onnx.export(exported, opset_version=23, optimize=optimize, verbose=False)
     program.save(path := Path(folder) / "model.onnx", external_data=True)
     builder, definition = create_network()
     parser = trt.OnnxParser(definition, LOGGER)
-    if not parser.parse_from_file(str(path)):
-        raise RuntimeError(parser.get_error(0).desc())
-    return definition, builder, parser
+    with logged_errors():
+        return (definition, builder, parser) if parser.parse_from_file(str(path)) else None
 
 
 def compute_layers(definition):
@@ -64,20 +60,18 @@ def measure(suite, label, name, target, folder):
     inputs = case.inputs(2, 16)
     exported = torch.export.export(case.model, inputs, dynamic_shapes=case.dynamic_shapes)
 
-    def agree():
-        expected, theirs = case.model(*inputs), through_onnx(exported, folder)
-        for network in (tfc.convert(exported), theirs[0]):
-            torch.testing.assert_close(
-                tfc.evaluate(network, *inputs)[0], expected, rtol=1e-3, atol=1e-3
-            )
+    network, optimized = tfc.convert(exported), through_onnx(exported, folder, optimize=True)
+    for each in (network, optimized[0]):
+        actual = tfc.evaluate(each, *inputs)[0]
+        torch.testing.assert_close(actual, case.model(*inputs), rtol=1e-3, atol=1e-3)
 
-    agree()
-    sides = [lambda: tfc.convert(exported), lambda: through_onnx(exported, folder)]
-    timings = interleave(sides, rounds=5, warmup=0)
-    note = "dynamic shapes; the exporter's optimizer is off, which is faster"
+    # The exporter is faster without its optimizer, but the parser may then refuse the graph.
+    optimize = through_onnx(exported, folder, optimize=False) is None
+    sides = [lambda: tfc.convert(exported), lambda: through_onnx(exported, folder, optimize)]
+    timings = interleave(sides, rounds=3, warmup=0)
+    note = f"dynamic shapes; optimize={optimize}, the fastest setting that the parser accepts"
     suite.speedup(f"{label}: program to network", *timings, peer=PEER, target=target, note=note)
 
-    network, optimized = tfc.convert(exported), through_onnx(exported, folder, optimize=True)
     ours, theirs = compute_layers(network.trt), compute_layers(optimized[0])
     whole = "{ATTENTION_OUTPUT} attentions and {NORMALIZATION} norms"
     suite.figure(
@@ -88,7 +82,6 @@ def measure(suite, label, name, target, folder):
         note=f"the exporter's optimizer is on. Whole layers: {whole.format_map(ours)}, against "
         f"{whole.format_map(theirs)}",
     )
-    print(ours, theirs)
 
 
 def deep(blocks):

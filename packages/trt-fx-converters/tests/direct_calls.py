@@ -66,14 +66,6 @@ CALLS = {
         ),
         ROWS,
     ),
-    "sym_numel sym_stride.int sym_storage_offset": (
-        lambda x: (
-            x * aten.sym_numel(x)
-            + aten.sym_stride(x.T.contiguous(), 0)
-            - aten.sym_storage_offset(x.T.contiguous()[1])
-        ),
-        ROWS,
-    ),
     "bitwise_and.Scalar bitwise_or.Scalar bitwise_xor.Scalar": (
         lambda x: (aten.bitwise_and(x, -6), aten.bitwise_or(x, 9), aten.bitwise_xor(x, -3)),
         WHOLE,
@@ -144,7 +136,14 @@ CALLS = {
 REWRITTEN = {
     "atan2.out": lambda x: aten.atan2.out(x, -x.flip(0), out=torch.empty_like(x)),
     "resize_": lambda x: x.clone().resize_(3, 5),
-    "sym_is_contiguous": lambda x: x * aten.sym_is_contiguous(x) + aten.sym_is_contiguous(x.T),
+}
+
+# The arguments after the tensor.
+SIZE_QUERIES = {
+    "sym_is_contiguous": (),
+    "sym_numel": (),
+    "sym_storage_offset": (),
+    "sym_stride.int": (0,),
 }
 
 # The mean and the standard deviation of what each draws.

@@ -17,6 +17,13 @@ OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 # Their values are random or unspecified, so only shapes and dtypes can be compared.
 UNPREDICTABLE = ("empty", "new_empty", "rand", "normal")
 
+COMPUTED_IN_HALF = (
+    "grid_sampler_2d",
+    "grid_sampler_3d",
+    "nn.functional.grid_sample",
+    "nn.functional.soft_margin_loss",
+)
+
 TOLERANCES = {
     torch.float32: {"rtol": 1e-4, "atol": 1e-5},
     torch.float16: {"rtol": 1e-2, "atol": 1e-3},
@@ -104,6 +111,9 @@ def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
             assert all(each.node and each.operator and each.reason for each in error.findings)
             return Outcome("refused", reason=str(error.findings[0]).splitlines()[0])
     actual = tfc.evaluate(lowering.network, *model.inputs)
+    if name in COMPUTED_IN_HALF:  # torch's own result is far from right, so ask it in float32
+        wide = [x.float() if x.is_floating_point() else x for x in model.inputs]
+        expected = [x.to(like.dtype) for x, like in zip(model(*wide), expected, strict=True)]
     compare(name, model.inputs, actual, expected)
     if dynamic and name not in ("bucketize", "searchsorted"):  # growing would unsort them
         _at_other_sizes(name, model, program, lowering.network)
@@ -154,6 +164,8 @@ def compare(name, inputs, actual, expected):
         if tolerance and theirs.numel():
             scale = theirs.abs().nan_to_num(0.0, 0.0, 0.0).max().item()
             tolerance["atol"] *= max(scale, 1.0)
+            if "scaled_dot_product" in name and theirs.dtype == torch.bfloat16:
+                tolerance["atol"] *= 5  # the scaled query is rounded, and scores here pass 100
         torch.testing.assert_close(ours, theirs, equal_nan=True, **tolerance)
 
 

@@ -98,6 +98,24 @@ def test_attention_and_norms_stay_whole():
     assert [len(layers(network, kind)) for kind in kinds] == [1, 2, 0]
 
 
+@pytest.mark.parametrize(
+    ("use", "products"),
+    [
+        (lambda q, x: F.scaled_dot_product_attention(q, x, x), 0),
+        (lambda q, x: F.scaled_dot_product_attention(q, x, x, scale=-2.0), 0),
+        (lambda q, x: F.scaled_dot_product_attention(q, q, x), 1),
+        (lambda q, x: F.scaled_dot_product_attention(q, x, x) + q, 1),
+    ],
+)
+def test_the_scale_goes_into_the_weights_of_a_query_that_nothing_else_reads(use, products):
+    model = Function(
+        lambda x, a: use(a(x).transpose(1, 2), a(x).transpose(1, 2)), a=nn.Linear(4, 4)
+    )
+    network = check(model, (torch.randn(2, 3, 5, 4),))
+    arithmetic = layers(network, "ELEMENTWISE")
+    assert sum("attention" in layer.metadata for layer in arithmetic) == products
+
+
 @pytest.mark.parametrize("boolean", [True, False])
 def test_a_masked_query_attends_as_in_torch(boolean):
     mask = torch.rand(2, 1, 5, 5) > 0.5

@@ -1,6 +1,7 @@
 """Every converter, on torch's OpInfo samples: each is right and builds, or is refused by name."""
 
 import functools
+import operator
 import os
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import operator_table
 import opinfo_cases
 import pytest
 import torch
-from direct_calls import CALLS, RANDOM, REWRITTEN, ROWS
+from direct_calls import CALLS, RANDOM, REWRITTEN, ROWS, SIZE_QUERIES
 from helpers import Function, check, eager
 
 import pentad.trt_fx_converters as tfc
@@ -85,6 +86,27 @@ def test_overloads_that_export_rewrites(name):
     check(REWRITTEN[name], (ROWS,))
 
 
+@pytest.mark.parametrize("name", SIZE_QUERIES)
+def test_a_size_query_follows_a_dynamic_axis(name):
+    """torch.export answers these itself, so each is put into the graph by hand."""
+    dynamic = (({1: torch.export.Dim("columns", max=9)},),)
+    exported = programs.export(Function(lambda x: x[1:] + 0.5), (ROWS,), dynamic)
+    (add,) = exported.graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor)
+    op, view = (
+        operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten),
+        add.args[0],
+    )
+    with exported.graph.inserting_before(add):
+        query = exported.graph.call_function(op, (view, *SIZE_QUERIES[name]))
+    query.meta["val"] = getattr(view.meta["val"], name[4:].removesuffix(".int"))(
+        *SIZE_QUERIES[name]
+    )
+    add.args = (view, query)
+    network, x = tfc.convert(exported), torch.randn(4, 9)
+    torch.testing.assert_close(tfc.evaluate(network, x)[0], x[1:] + op(x[1:], *SIZE_QUERIES[name]))
+    tfc.build(network)
+
+
 @pytest.mark.parametrize("name", RANDOM)
 def test_random_numbers_have_their_distribution(name):
     function, mean, deviation = RANDOM[name]
@@ -95,7 +117,7 @@ def test_random_numbers_have_their_distribution(name):
 
 
 def test_every_converter_and_core_overload_has_a_case_that_is_right():
-    used = {f"aten::{name}" for name in (*RANDOM, *REWRITTEN)}
+    used = {f"aten::{name}" for name in (*RANDOM, *REWRITTEN, *SIZE_QUERIES)}
     used = used.union(*map(direct_call, CALLS))
     used = used.union(*(each.used for name in opinfo_cases.OPS for each in one_sample(name)))
     assert operator_table.core_overloads() - used == set(operator_table.MISSING)

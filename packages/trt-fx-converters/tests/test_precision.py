@@ -58,6 +58,11 @@ def test_a_model_keeps_its_own_dtype(dtype):
     check(convnet().to(dtype), inputs, rtol=0.05, atol=0.02)
 
 
+def test_a_bfloat16_transposed_convolution_builds():
+    model = nn.ConvTranspose1d(1, 1, 4, 2, 1, 1, dilation=2).bfloat16()
+    check(model, (torch.randn(1, 4).bfloat16(),), rtol=0.05, atol=0.02)
+
+
 def test_weights_are_scaled_by_channel_and_a_zero_channel_is_harmless():
     model, x = nn.Linear(16, 3, bias=False), torch.randn(200, 16)
     model.weight.data *= torch.tensor([[1e3], [1e-3], [0]])

@@ -17,7 +17,7 @@ import torch
 from torch.fx import GraphModule
 
 from . import _compile
-from ._graph import nodes, rewrites
+from ._graph import fusion, nodes
 from ._graph import program as programs
 from ._hybrid import profile
 from ._hybrid.module import CompiledModule, overlaps
@@ -148,7 +148,7 @@ class _Graph:
                 program.constants[node] = args[index]
                 del program.inputs[node]
                 weights[index] = (args[index], _stamp(args[index]))
-        rewrites.fold_batch_norms(program.graph, program.constants)
+        fusion.fuse(program.graph, program.constants)
         live = [index for index in places if index not in weights]
         profile.close_bounds(program, [args[index].shape for index in live])
         module = _compile.compile_program(program, self._options)

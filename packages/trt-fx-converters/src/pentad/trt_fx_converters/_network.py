@@ -58,6 +58,8 @@ class Network:
         self._copies: weakref.WeakKeyDictionary[Any, dict[Hashable, torch.Tensor]] = (
             weakref.WeakKeyDictionary()
         )
+        # The memory of weights that the conversion computed itself, which need no copy.
+        self._private: weakref.WeakSet[Any] = weakref.WeakSet()
         # Results that several layers can use, by what they were computed from.
         self._shared: dict[Hashable, Any] = {}
 
@@ -83,6 +85,9 @@ class Network:
         if not isinstance(value, torch.Tensor) or value.dtype not in _trt.TO_TRT:
             given = getattr(value, "dtype", type(value).__name__)
             raise TypeError(f"a constant must be a torch.Tensor of a TensorRT dtype, not {given}")
+        if value.dtype == torch.uint8:  # TensorRT has no such constant, only a cast from float
+            source = self.constant(value.float())
+            return self.trt.add_cast(source, trt.DataType.UINT8).get_output(0)
         owned = self._own(value)
         tensor = self.trt.add_constant(tuple(owned.shape), _pointer_to(owned)).get_output(0)
         self._constants[tensor] = owned
@@ -154,6 +159,9 @@ class Network:
         if not value.is_contiguous() or value.numel() <= _SHARED_BY_VALUE or value.is_inference():
             self._weights.append(value.cpu().clone(memory_format=torch.contiguous_format))
             return self._weights[-1]
+        if value.untyped_storage() in self._private:
+            self._weights.append(value)
+            return value
         copies = self._copies.setdefault(value.untyped_storage(), {})
         key = (value.storage_offset(), value.numel(), value.dtype)
         copy = copies.get(key)

@@ -38,7 +38,7 @@ def attention(
     query, key, value = (call.value(each) for each in (query, key, value))
     width = query.size(-1)
     if scale is not None:
-        query = query * scale
+        query = query if scale == 1 else query * scale
     elif isinstance(width, int):
         query = query * max(width, 1) ** -0.5
     else:

@@ -79,6 +79,8 @@ def convolution(
     if not call.dtype.is_floating_point:
         raise Refusal("TensorRT convolves only floating-point numbers")
     if transposed and call.dtype == torch.bfloat16:  # which TensorRT cannot build
+        if weight.constant is None:
+            raise Refusal("TensorRT cannot transpose a bfloat16 kernel that is not constant")
         call = dataclasses.replace(call, dtype=torch.float32)
     if not weight.is_static:
         raise Refusal("the shape of the kernel must not be dynamic")

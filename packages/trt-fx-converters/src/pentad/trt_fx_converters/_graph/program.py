@@ -19,7 +19,7 @@ from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from .._errors import TRAINING_MODE, Finding
 from .._signature import Axis, Port, Signature, leaves_by_path
-from . import nodes, rewrites
+from . import fusion, nodes, rewrites
 
 
 @dataclasses.dataclass
@@ -121,7 +121,7 @@ def read(exported: ExportedProgram, example_inputs: Any = None) -> Program:
             program = _copy(exported.run_decompositions({}))
         rewrites.remove_mutation(program.graph)
     rewrites.remove_dead_nodes(program.graph, keep=program.written.values())
-    rewrites.fold_batch_norms(program.graph, program.constants)
+    fusion.fuse(program.graph, program.constants)
     examples = examples_of(exported, example_inputs)
     if examples is not None:
         tensors = program.signature.bind(examples)

@@ -32,8 +32,6 @@ _WRITE_NOTHING: dict[Any, OpOverload] = {
     getattr(aten, f"{name}_").default: getattr(aten, name).default
     for name in ("detach", "dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 }
-_CONVOLUTIONS = {aten.conv1d, aten.conv2d, aten.conv3d, aten.convolution}
-_EVAL_BATCH_NORM = aten._native_batch_norm_legit_no_training.default
 
 
 def transparent_block(node: Node) -> tuple[Any, ...] | None:
@@ -112,69 +110,3 @@ def remove_dead_nodes(graph: Graph, keep: Iterable[Node] = ()) -> None:
         writes = isinstance(op, OpOverload) and op._schema.is_mutable
         if op is not aten._assert_scalar.default and not writes:
             graph.erase_node(node)
-
-
-def fold_batch_norms(graph: Graph, constants: dict[Node, Any]) -> None:
-    """Moves a batch norm into the weights of the convolution that only it reads.
-
-    The new weights are nodes, so that each is computed, copied and freed in its turn.
-    """
-    for norm in list(graph.nodes):
-        if norm.target not in (aten.batch_norm.default, _EVAL_BATCH_NORM):
-            continue
-        given = nodes.arguments(norm)
-        conv = given["input"]
-        packet = getattr(conv.target, "overloadpacket", None)
-        if packet not in _CONVOLUTIONS or len(conv.users) > 1 or given.get("training"):
-            continue
-        settings = nodes.arguments(conv)
-        kernel, bias = settings["weight"], settings["bias"]
-        statistics = [given[name] for name in ("weight", "bias", "running_mean", "running_var")]
-        results = [norm] if norm.target is aten.batch_norm.default else list(norm.users)
-        if (
-            settings.get("transposed")
-            or conv.meta["val"].dim() != kernel.meta["val"].dim()
-            or any(
-                each is not None and each not in constants for each in (kernel, bias, *statistics)
-            )
-            or any(each is not norm and each.args[1] != 0 for each in results)
-        ):
-            continue
-        operands = (*statistics, given["eps"])
-        with graph.inserting_before(conv):
-            settings["weight"] = graph.call_function(folded_kernel, (kernel, *operands))
-            settings["bias"] = graph.call_function(folded_bias, (kernel, bias, *operands))
-        settings["weight"].meta["val"] = kernel.meta["val"]
-        settings["bias"].meta["val"] = given["running_mean"].meta["val"]
-        conv.args, conv.kwargs = tuple(settings.values()), {}
-        for result in results:
-            result.replace_all_uses_with(conv)
-            graph.erase_node(result)
-        if norm not in results:
-            graph.erase_node(norm)
-
-
-def _gain(weight: torch.Tensor | None, variance: torch.Tensor, eps: float) -> torch.Tensor:
-    gain = (variance.float() + eps).rsqrt()
-    return gain if weight is None else gain * weight
-
-
-def folded_kernel(
-    kernel: torch.Tensor, weight: Any, _shift: Any, _mean: Any, variance: torch.Tensor, eps: float
-) -> torch.Tensor:
-    gain = _gain(weight, variance, eps).reshape(-1, *[1] * (kernel.dim() - 1))
-    return (kernel * gain).to(kernel.dtype)
-
-
-def folded_bias(
-    kernel: torch.Tensor,
-    bias: Any,
-    weight: Any,
-    shift: Any,
-    mean: torch.Tensor,
-    variance: torch.Tensor,
-    eps: float,
-) -> torch.Tensor:
-    centred = -mean.float() if bias is None else bias - mean.float()
-    scaled: torch.Tensor = centred * _gain(weight, variance, eps)
-    return (scaled if shift is None else scaled + shift).to(kernel.dtype)

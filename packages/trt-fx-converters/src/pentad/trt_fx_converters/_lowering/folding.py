@@ -10,7 +10,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 from torch.utils import _pytree as pytree
 
-from .._graph import nodes
+from .._graph import fusion, nodes
 from .._layers.value import Value
 from .._network import Network
 
@@ -52,4 +52,6 @@ def fold(network: Network, node: Node, operands: dict[Node, Any]) -> Any:
             result = op(*args, **kwargs)
     except RuntimeError:  # such as an operator with no CPU kernel, which may have a converter
         return None
+    if op in (fusion.folded_kernel, fusion.scaled_weight):
+        network._private.add(result.untyped_storage())
     return pytree.tree_map_only(torch.Tensor, lambda x: Value(network, x), result)
