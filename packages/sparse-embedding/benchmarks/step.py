@@ -1,5 +1,6 @@
 """The training step beside what stock TensorFlow and Keras offer."""
 
+import gc
 import statistics
 
 import _stock
@@ -86,4 +87,5 @@ if __name__ == "__main__":
     with Suite(peers=["tensorflow-cpu", "keras"], threads=THREADS) as suite:
         for case in CASES:
             steps(suite, *case)
+            gc.collect()
         fit(suite)

@@ -1,5 +1,6 @@
 """Beside TensorFlow Recommenders Addons, on TensorFlow 2.16, the newest that it runs on."""
 
+import gc
 import itertools
 
 import _stock
@@ -93,5 +94,6 @@ if __name__ == "__main__":
     with Suite(peers=["tensorflow", "tensorflow-recommenders-addons"], threads=THREADS) as suite:
         for case in CASES:
             known_ids(suite, *case)
+            gc.collect()
         for dim in 32, 64:
             new_ids(suite, dim)

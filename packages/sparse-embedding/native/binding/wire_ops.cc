@@ -154,6 +154,8 @@ class Spread {
             return;
           }
           for (size_t k = begin; k < end; ++k) {
+            const char* ahead = column + index[first + std::min(k + kLookahead, end - 1)] * bytes;
+            prefetch_row(reinterpret_cast<const float*>(ahead), bytes / 4);
             copy(message + k * bytes, column + index[first + k] * bytes, bytes);
           }
         });

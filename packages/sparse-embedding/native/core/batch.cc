@@ -31,6 +31,12 @@ size_t distinct_in_place(Key* keys, size_t count, int32_t* inverse) {
   return found;
 }
 
+PENTAD_VECTORIZED uint32_t largest_of(Span<const int32_t> indices) {
+  uint32_t largest = 0;
+  for (int32_t index : indices) largest = std::max(largest, uint32_t(index));
+  return largest;
+}
+
 PENTAD_VECTORIZED void gather(const Layout& layout, const float* rows, float* out, size_t begin,
                               size_t end) {
   const size_t dim = layout.dim;
@@ -156,9 +162,9 @@ std::vector<Key> distinct(Span<const Key> ids, int32_t* inverse, ThreadPool& poo
 }
 
 void Layout::check() const {
-  uint32_t largest = 0;
-  for (int32_t index : inverse) largest = std::max(largest, uint32_t(index));
-  if (!inverse.empty() && largest >= rows) throw Error(Fault::kInvalid, "a row is out of range");
+  if (!inverse.empty() && largest_of(inverse) >= rows) {
+    throw Error(Fault::kInvalid, "a row is out of range");
+  }
   if (!weights.empty() && weights.size != inverse.size) {
     throw Error(Fault::kInvalid, "weights has " + std::to_string(weights.size) + " values for " +
                                      std::to_string(inverse.size) + " ids; give one for each");

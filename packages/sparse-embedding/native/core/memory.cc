@@ -21,9 +21,8 @@ constexpr bool kCanRemap = true;
 size_t round_up(size_t value, size_t unit) { return (value + unit - 1) / unit * unit; }
 
 // Huge pages need a mapping that starts on a huge-page boundary.
-char* map_aligned(size_t bytes) {
-  void* mapped =
-      mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+char* map_aligned(size_t bytes, int access) {
+  void* mapped = mmap(nullptr, bytes + kHugePage, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) throw std::bad_alloc();
   char* raw = static_cast<char*>(mapped);
   const auto address = reinterpret_cast<uintptr_t>(raw);
@@ -46,15 +45,17 @@ Region::~Region() {
 void Region::grow(size_t bytes) {
   if (bytes <= size_) return;
   Region larger;
+  const bool remap = kCanRemap && size_ >= kMappedFrom;
   if (bytes < kMappedFrom) {
     larger.data_ = std::memset(::operator new(bytes, kCacheLine), 0, bytes);
   } else {
     bytes = round_up(bytes, bytes < 4 * kHugePage ? kPage : kHugePage);
-    larger.data_ = map_aligned(bytes);
+    // The target of a remap only holds the addresses, so it need not count against any limit.
+    larger.data_ = map_aligned(bytes, remap ? PROT_NONE : PROT_READ | PROT_WRITE);
     madvise(larger.data_, bytes, MADV_HUGEPAGE);
   }
   larger.size_ = bytes;
-  if (kCanRemap && size_ >= kMappedFrom) {
+  if (remap) {
     if (mremap(data_, size_, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, larger.data_) == MAP_FAILED) {
       throw std::bad_alloc();
     }

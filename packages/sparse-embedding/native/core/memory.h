@@ -1,6 +1,7 @@
 // Arrays that grow without copying, and scratch space that is not zeroed.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <type_traits>
 #include <utility>
@@ -43,7 +44,9 @@ class Array {
  public:
   void reserve(size_t count) {
     const size_t bytes = count * sizeof(T), held = region_.size();
-    if (bytes > held) region_.grow(bytes > held + held / 2 ? bytes : held + held / 2);
+    // A large region grows cheaply, and a large margin could exceed the process's limit.
+    const size_t margin = held / (held >> 28 == 0 ? 2 : 8);
+    if (bytes > held) region_.grow(std::max(bytes, held + margin));
   }
   size_t capacity() const { return region_.size() / sizeof(T); }
   T* data() const { return static_cast<T*>(region_.data()); }

@@ -42,6 +42,10 @@ class Slots {
   // Rows touched from here on are safe from coldest() until the next call.
   void begin_call() { ++call_; }
 
+  void prefetch(uint32_t slot) const {
+    if (spills_) __builtin_prefetch(&uses_[slot]);
+  }
+
   void touch(uint32_t slot) {
     if (!spills_) return;
     Use& use = uses_[slot];

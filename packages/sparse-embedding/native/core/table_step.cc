@@ -89,6 +89,7 @@ Table::Survey Table::survey(const Batch& batch, const Located& located) {
   Tiers& tiers = contents_->tiers;
   const Policy policy = contents_->policy.with(batch.policy);
   const Tier top = tiers.top();
+  const Slots& top_slots = top == Tier::kDevice ? tiers.device : tiers.memory;
   tiers.device.begin_call();
   tiers.memory.begin_call();
   Survey result;
@@ -96,6 +97,8 @@ Table::Survey Table::survey(const Batch& batch, const Located& located) {
                                      [=](Place place) { return place.tier != top; }));
   for (uint32_t i = 0; i < batch.keys.size; ++i) {
     const Place place = located.places[i];
+    const Place ahead = located.places[std::min(i + 2 * kLookahead, batch.keys.size - 1)];
+    if (ahead.tier == top) top_slots.prefetch(ahead.at);
     if (place.tier == Tier::kDevice) tiers.device.touch(place.at);
     if (place.tier == Tier::kMemory) tiers.memory.touch(place.at);
     if (place.tier == top) continue;

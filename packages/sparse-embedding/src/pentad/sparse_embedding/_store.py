@@ -75,6 +75,7 @@ class Store(Resource):
     @contextlib.contextmanager
     def section(self, *inputs: tf.Tensor) -> Iterator[list[Any]]:
         """A block of host operators that no other thread's use of the device tier splits."""
+        block: contextlib.AbstractContextManager[list[Any]]
         block = self.device.section(*inputs) if self.device else contextlib.nullcontext([])
         with block as results, tf.device(HOST):
             yield results
