@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from measure import measured_and_planned, step
 from oracle import ALONE, EVERY_MODE, Setup
@@ -31,6 +31,8 @@ def models(draw):
     }
 
 
+# Each simulated rank has torch plan the residual sums anew, which takes most of this test's time.
+@settings(max_examples=settings().max_examples // 3)
 @given(setups.filter(lambda setup: setup.mode), st.integers(1, 5), st.integers(1, 5), models())
 def test_planned_bytes_equal_counted_bytes(setup, batch_size, seq_len, model):
     sent, _, estimate = measured_and_planned(setup, batch_size, seq_len, model)

@@ -51,7 +51,7 @@ def fill(
             returned = initializer(tensor, **fans)
         if isinstance(returned, torch.Tensor) and returned.shape == tensor.shape:
             tensor = returned.detach()
-        local.copy_(tensor[place.index(layout)])
+        local.copy_(tensor[place.slices(layout)])
     elif local.numel():
         if not layout:
             local, layout = local.unsqueeze(0), (Cut(1),)

@@ -18,6 +18,7 @@ from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore
 from torch.distributed.tensor import DTensor
 
 from . import _checks
@@ -170,8 +171,11 @@ def _join(rank: int, world_size: int, folder: str, environment: dict[str, str]) 
         torch.cuda.set_device(rank % gpus)
     if gpus >= world_size and dist.is_nccl_available():
         backend = "cpu:gloo,cuda:nccl"
-    store = dist.FileStore(str(Path(folder, "store")), world_size)
+    store = FileStore(str(Path(folder, "store")), world_size)
     dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
+    if backend != "gloo":
+        # NCCL connects at its first call, which needs every rank. An exchange may leave some out.
+        dist.all_reduce(torch.zeros(1, device="cuda"))
 
 
 def _exit_with_parent() -> None:

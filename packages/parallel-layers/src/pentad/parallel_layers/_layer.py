@@ -32,11 +32,11 @@ class Layer(nn.Module):
 
     def reset_parameters(self) -> None:
         """Give this layer's own parameters their initial values, which the grid's seed fixes."""
-        for name, (initializer, *arguments) in self._recipes.items():
+        for name, (initializer, key, fan_in, fan_out) in self._recipes.items():
             parameter = getattr(self, name)
             if not parameter.is_meta:
                 place, layout = place_of(parameter), stored_layout(parameter)
-                fill(initializer, local_part(parameter), place, layout, *arguments)
+                fill(initializer, local_part(parameter), place, layout, key, fan_in, fan_out)
 
     def _new_parameter(
         self,

@@ -72,7 +72,7 @@ class Place(NamedTuple):
         (span,) = self.spans(cut)
         return span
 
-    def index(self, layout: Layout) -> Index:
+    def slices(self, layout: Layout) -> Index:
         """The index that takes this rank's shard out of the whole tensor."""
         return tuple(slice(span.start, span.stop) for span in map(self.span, layout))
 

@@ -121,7 +121,7 @@ class CrossEntropyLoss(_Score):
             labels = self._labels(edges, logits, target)
             counted = labels != self.ignore_index
             count = (weight[labels * counted] * counted).sum()
-            index = transport.place.index(tokens)
+            index = transport.place.slices(tokens)
             partial = _picked(log_p, labels[index] - held.start, own_weight)
             if smoothing:
                 uniform = (log_p if self.weight is None else log_p * own_weight).sum(-1)
@@ -187,7 +187,7 @@ class Accuracy(_Score):
         any_nan, highest = reduced(transport, key, classes.axes, torch.maximum)
         wins = torch.where(any_nan > 0, best.isnan(), best == highest)
         guess = -reduced(transport, -guess.where(wins, classes.size), classes.axes, torch.maximum)
-        counted, index = labels != self.ignore_index, transport.place.index(tokens)
+        counted, index = labels != self.ignore_index, transport.place.slices(tokens)
         correct = ((guess == labels[index]) & counted[index]).sum()
         return reduced(transport, correct, axes_of(tokens)).float() / counted.sum()
 

@@ -74,10 +74,11 @@ def move(
         summed: Axes along which the ranks hold partial sums.
         out: Receives the result, where several moves fill one tensor.
     """
+    unsummed: Axes = ()
     if source == target and out is None:
         if not summed:
             return lambda: local
-        result, unsummed = local, ()
+        result = local
         wait = transport.all_reduce(local, summed, describe(source, local.dtype))
     else:
         way = route(transport.place, source, target, summed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -116,7 +117,7 @@ def _initializers(
     for child in module.children():
         yield from _initializers(child, family, seen)
     own = getattr(module, "reset_parameters", None) or getattr(module, "_reset_parameters", None)
-    yield module, [step for step in (own, family and (lambda: family(module))) if step]
+    yield module, [step for step in (own, partial(family, module) if family else None) if step]
 
 
 class _WholeCopies(TorchFunctionMode):

@@ -142,5 +142,5 @@ def _shard(grid: Grid, tensor: Any, layout: Layout | None) -> torch.Tensor:
     if not isinstance(tensor, nn.Parameter):
         return value
     layout = describable(layout or whole(value.shape))
-    local = value[grid._transport.place.index(layout)].clone()
+    local = value[grid._transport.place.slices(layout)].clone()
     return grid._edges.describe(local, layout)

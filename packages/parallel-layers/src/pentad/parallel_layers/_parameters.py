@@ -26,7 +26,7 @@ def place_of(parameter: torch.Tensor) -> Place:
 
 def local_index(parameter: torch.Tensor) -> Index:
     """The index of this rank's shard in the whole parameter."""
-    return place_of(parameter).index(stored_layout(parameter))
+    return place_of(parameter).slices(stored_layout(parameter))
 
 
 def stored_layout(parameter: torch.Tensor) -> Layout:

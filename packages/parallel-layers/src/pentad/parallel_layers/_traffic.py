@@ -55,7 +55,8 @@ def all_reduced(shape: tuple[int, ...], elements: PerRank, axes: Axes) -> PerRan
 
 
 def _overlap(first: "list[PerRank]", second: "list[PerRank]") -> PerRank:
-    return np.maximum(np.minimum(first[1], second[1]) - np.maximum(first[0], second[0]), 0)
+    start, stop = np.maximum(first[0], second[0]), np.minimum(first[1], second[1])
+    return np.asarray(np.maximum(stop - start, 0))
 
 
 @lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ import os
 
 import torch
 import torch.distributed as dist
+from torch._C._distributed_c10d import HashStore
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from ._modes import AXIS_NAMES, mesh_shape
@@ -45,7 +46,7 @@ def ranks_of(mesh: DeviceMesh | None) -> DeviceMesh:
 
 
 def _world_mesh(shape: tuple[int, ...], names: tuple[str, ...]) -> DeviceMesh:
-    on_gpu = dist.get_backend() == "nccl" or torch.get_default_device().type == "cuda"
+    on_gpu = "cpu:" not in dist.get_backend_config() or torch.get_default_device().type == "cuda"
     with torch.device("cpu"):
         return init_device_mesh("cuda" if on_gpu else "cpu", shape, mesh_dim_names=names)
 
@@ -55,7 +56,7 @@ def start() -> None:
     if dist.is_initialized():
         return
     if "RANK" not in os.environ:
-        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        dist.init_process_group("gloo", store=HashStore(), rank=0, world_size=1)
     elif torch.cuda.device_count() >= int(os.environ.get("LOCAL_WORLD_SIZE", "1")):
         device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
         torch.cuda.set_device(device)

@@ -37,7 +37,8 @@ class GlooTransport(Transport):
     def _start(self, sends: Sequence[Send], receives: Sequence[Receive], what: str) -> Wait:
         group = dist.distributed_c10d._get_default_group()
         ranks, label = self._ranks, what.encode()
-        letters, works, staged = [], [], {}
+        letters, works = [], []
+        staged: dict[int, torch.Tensor] = {}
         for peer, size, messages in _by_peer(receives):
             letter = _bytes(HEADER.size + _ROOM)
             work = group.recv([letter], ranks[peer], _LETTER_TAG)
