@@ -72,6 +72,18 @@ def test_a_function_exports_with_the_same_first_rows_bit_for_bit(rows, tmp_path)
     assert loaded.serve(ids)["rows"].to_list() == expected.to_list()
 
 
+def test_an_export_runs_in_a_session_as_a_model_server_loads_it(tmp_path):
+    model, inputs = trained_model()
+    se.export(model, tmp_path)
+    feeds = {name: value.numpy() for name, value in inputs.items()}
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+        graph = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path))
+        signature = graph.signature_def["serving_default"]
+        feeds = {signature.inputs[name].name: value for name, value in feeds.items()}
+        served = session.run(signature.outputs["output_0"].name, feeds)
+    close(served, model(inputs))
+
+
 def test_what_cannot_be_exported_is_refused(tmp_path):
     table = make_table()
     with pytest.raises(ValueError, match="input_signature"):

@@ -264,3 +264,13 @@ def test_a_dense_optimizer_that_cannot_be_honoured_is_refused(dense, message):
 def test_dense_variables_need_a_dense_optimizer():
     with pytest.raises(ValueError, match="dense="):
         se.Optimizer().apply([tf.ones(2)], [tf.Variable([1.0, 2.0])])
+
+
+def test_a_second_derivative_through_a_table_is_refused(make_either):
+    table = make_either()
+    with tf.GradientTape() as outer:
+        with tf.GradientTape() as inner:
+            loss = tf.reduce_sum(se.sparse_lookup(table, [1]) ** 2)
+        [gradient] = inner.gradient(loss, table.trainable_variables)
+    with pytest.raises(ValueError, match="differentiated again"):
+        outer.gradient(gradient, table.trainable_variables)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 
@@ -90,6 +90,15 @@ def _push(op: tf.Operation, gradient: Any) -> list[tf.Tensor | None]:
             products = tf.gather(gradient, _bag_of_each(splits)) * tf.gather(rows, inverse)
             gradients[7] = tf.reduce_sum(products, axis=1)
     return gradients
+
+
+@tf.RegisterGradient("PentadPush")
+@tf.RegisterGradient("PentadPushOnDevice")
+def _refuse(op: tf.Operation, *gradients: Any) -> NoReturn:
+    raise ValueError(
+        "a table's gradient cannot be differentiated again. Take the gradient with respect to the "
+        "looked-up rows instead"
+    )
 
 
 for _name in dir(ops):

@@ -62,7 +62,7 @@ class Rule(abc.ABC):
     def _rate(self, step: Callable[[], tf.Tensor]) -> tf.Tensor:
         """The learning rate once the table has taken `step()` steps."""
         rate = self.learning_rate
-        if isinstance(rate, Schedule):
+        if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
             rate = rate(step())
         elif callable(rate):
             rate = rate()
