@@ -1,15 +1,11 @@
-"""The runtime: its bindings on the CPU, and whole engines on a GPU.
+"""The runtime: its logic on a simulated GPU, and whole engines on a real one."""
 
-TensorRT makes no execution context without a GPU. So `Context` plays one, by its documented
-protocol: it reads and writes the addresses that it was given, and the evaluator computes.
-"""
-
-import ctypes
 import threading
 
 import pytest
 import torch
 from helpers import Function, convnet, mlp, transformer
+from simulated_gpu import Context, Gpu
 from torch.export import Dim
 
 import pentad.trt_fx_converters as tfc
@@ -19,43 +15,6 @@ BATCH = Dim("batch", min=1, max=8)
 on_gpu = pytest.mark.target("tensorrt")
 
 
-class Context:
-    def __init__(self, network):
-        self.network, self.signature = network, network._signature()
-        self.shapes, self.addresses, self.calls, self.failing = {}, {}, [], None
-
-    def _note(self, call):
-        self.calls.append(call)
-        return call != self.failing
-
-    def set_input_shape(self, name, shape):
-        self.shapes[name] = shape
-        return self._note("shape")
-
-    def get_tensor_shape(self, name):
-        zeros = [torch.zeros(self.shapes[p.name], dtype=p.dtype) for p in self.signature.inputs]
-        names = [port.name for port in self.signature.outputs]
-        self.shapes[name] = tfc.evaluate(self.network, *zeros)[names.index(name)].shape
-        return self.shapes[name]
-
-    def set_tensor_address(self, name, address):
-        self.addresses[name] = address
-        return bool(address) and self._note("address")
-
-    def execute_async_v3(self, stream):
-        results = tfc.evaluate(self.network, *map(self._memory, self.signature.inputs))
-        for port, result in zip(self.signature.outputs, results, strict=True):
-            self._memory(port).copy_(result)
-        return self._note(f"run on {stream}")
-
-    def _memory(self, port):
-        like = torch.empty(self.shapes[port.name], dtype=port.dtype)
-        if not like.numel():
-            return like
-        memory = (ctypes.c_char * like.nbytes).from_address(self.addresses[port.name])
-        return torch.frombuffer(memory, dtype=port.dtype).view(like.shape)
-
-
 def several(x, ids):
     return x[:, ids] * 2, (x > 0).sum(), x[:, :0]
 
@@ -63,7 +22,7 @@ def several(x, ids):
 @pytest.fixture
 def bound():
     inputs, dynamic = (torch.randn(3, 4), torch.tensor([0, 3])), (({0: BATCH}, None),)
-    context = Context(tfc.convert(Function(several), inputs, dynamic_shapes=dynamic))
+    context = Context(tfc.convert(Function(several), inputs, dynamic_shapes=dynamic), [])
     return context, Bindings(context, context.signature, torch.device("cpu"))
 
 
@@ -101,6 +60,35 @@ def test_only_a_tensor_that_tensorrt_cannot_read_is_copied():
 def test_an_input_on_the_cpu_is_named(bound):
     with pytest.raises(ValueError, match="'inputs_0' is on cpu"):
         common_device(bound[0].signature.inputs[:1], [torch.ones(1)])
+
+
+@pytest.fixture
+def simulated(monkeypatch):
+    model = mlp().requires_grad_(False)
+    network = tfc.convert(model, (torch.randn(3, 8),), dynamic_shapes=({0: Dim("rows", max=20)},))
+    return model, tfc.build(network), Gpu(network, monkeypatch)
+
+
+def test_a_run_is_ordered_after_the_callers_work_and_after_the_last_run(simulated):
+    (model, engine, gpu), x = simulated, torch.randn(3, 8)
+    torch.testing.assert_close(engine(x), model(x))
+    gpu.current = gpu.stream()
+    for _ in range(2):
+        engine(x)
+    assert [call for call in gpu.calls if call not in ("shape", "address")] == [
+        *("1 waits for 0", "run on 1", "0 waits for 1"),
+        *("2 waits for 0", "run on 2", "run on 2"),
+    ]
+
+
+def test_a_graph_is_recorded_once_for_each_shape_and_the_oldest_is_dropped(simulated):
+    model, engine, gpu = simulated
+    engine.cuda_graph = True
+    batches = [torch.randn(rows, 8) for rows in (1, 1, 2, 3, 4, 5, 6, 7, 8, 1, 9, 1, 2)]
+    with torch.inference_mode():
+        first = engine(batches[0])
+    torch.testing.assert_close([first, *map(engine, batches[1:])], list(map(model, batches)))
+    assert (len(gpu.contexts), gpu.calls.count("run on a graph")) == (10, 13)
 
 
 @on_gpu

@@ -16,9 +16,9 @@ from .runtime import Runtime, common_device
 class Engine(torch.nn.Module):
     """A built TensorRT engine, from `build` or `load`.
 
-    Call it with CUDA tensors, in any layout. It runs on torch's current stream, copies nothing to
-    the host, and returns new tensors: one, or a tuple if the network has several outputs. It has
-    no gradient. The plan goes to a GPU at the first call there.
+    Call it with CUDA tensors, in any layout. It runs in order on torch's current stream, copies
+    nothing to the host, and returns new tensors: one, or a tuple if the network has several
+    outputs. It has no gradient. The plan goes to a GPU at the first call there.
 
     Attributes:
         cuda_graph: set it to True to record a CUDA graph for each set of input shapes and replay

@@ -106,13 +106,19 @@ class Runtime:
         self._bindings: Bindings | None = None
         self._recordings: collections.OrderedDict[Any, _Recording] = collections.OrderedDict()
         self._stream: torch.cuda.Stream | None = None
-        self._finished = torch.cuda.Event()
+        self._side, self._finished = torch.cuda.Stream(), torch.cuda.Event()
 
     def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if self._bindings is None:
             self._bindings = self._new_bindings()
         stream = self._take_turn()
-        outputs = self._bindings.launch([bindable(each) for each in tensors], stream.cuda_stream)
+        inputs = [bindable(each) for each in tensors]
+        if stream.cuda_stream:
+            outputs = self._bindings.launch(inputs, stream.cuda_stream)
+        else:  # on the default stream, TensorRT would make the host wait for the whole device
+            self._side.wait_stream(stream)
+            outputs = self._bindings.launch(inputs, self._side.cuda_stream)
+            stream.wait_stream(self._side)
         self._end_turn(stream)
         return outputs
 
@@ -136,7 +142,7 @@ class Runtime:
         return outputs
 
     def _record(self, tensors: Sequence[torch.Tensor]) -> _Recording:
-        bindings, graph, side = self._new_bindings(), torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        bindings, graph, side = self._new_bindings(), torch.cuda.CUDAGraph(), self._side
         with torch.inference_mode(False):  # later calls write to these, in either mode
             inputs = [each.clone(memory_format=torch.contiguous_format) for each in tensors]
             side.wait_stream(torch.cuda.current_stream())
