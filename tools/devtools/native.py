@@ -12,7 +12,7 @@ from pathlib import Path
 import nox
 
 from devtools import suites
-from devtools.environments import install, new_environment
+from devtools.environments import install, lower_bounds, new_environment
 from devtools.packages import PACKAGES, group
 
 _PACKAGE = PACKAGES["sparse-embedding"]
@@ -23,7 +23,6 @@ _SANITIZERS = {
     "thread": ("-fsanitize=thread",),
 }
 _FUZZ_ROUNDS = "3000"
-_TENSORFLOWS = {"oldest": "tensorflow-cpu==2.16.2", "newest": "tensorflow-cpu"}
 
 
 def sanitizers(session: nox.Session) -> None:
@@ -67,8 +66,8 @@ def tensorflow_versions(session: nox.Session) -> None:
     install(session, "build")
     session.run("python", "-m", "build", "--wheel", "--outdir", wheels, _PACKAGE.path, silent=True)
     (wheel,) = wheels.glob("*.whl")
-    for name, tensorflow in _TENSORFLOWS.items():
+    for name, versions in ("oldest", lower_bounds(_PACKAGE)), ("newest", ["tensorflow-cpu"]):
         python = new_environment(session, folder / name)
         tools = group("test", _PACKAGE.path)
-        install(session, str(wheel), tensorflow, *tools, pinned=False, python=python)
+        install(session, str(wheel), *versions, *tools, pinned=False, python=python)
         suites.pytest(session, _PACKAGE, python=str(python))

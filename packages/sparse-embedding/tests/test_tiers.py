@@ -169,7 +169,8 @@ def test_a_thousand_tables_leak_no_memory_thread_or_file(form, count, tmp_path):
 
     def churn(tables):
         for number in range(tables):
-            table = make_table(16, form, tmp_path, name=f"t{number}", emb_initializer="ones")
+            # Names recur, since TensorFlow 2.16 caches a kernel for every variable's name.
+            table = make_table(16, form, tmp_path, name=f"t{number % 50}", emb_initializer="ones")
             step(table, functools.partial(se.sparse_lookup, table, range(8)), optimizer)
             if number % 100 == 0:
                 gc.collect()
