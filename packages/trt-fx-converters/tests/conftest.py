@@ -1,4 +1,5 @@
 import collections
+import logging
 import resource
 
 import pytest
@@ -8,6 +9,10 @@ from pentad.trt_fx_converters import _compile
 from pentad.trt_fx_converters._engine.module import Engine
 from pentad.trt_fx_converters._evaluator import evaluate
 from pentad.trt_fx_converters._lowering import registry
+
+# pytest would attach a handler to this logger, and torch would then describe every step of tracing.
+logging.getLogger("torch.__trace").propagate = True
+logging.getLogger("torch.__trace").setLevel(logging.WARNING)
 
 MOST_MEMORY = 6 << 30
 TALLY = pytest.StashKey[dict]()

@@ -171,6 +171,10 @@ def test_each_kind_of_model_is_taken():
         torch.testing.assert_close(tfc.evaluate(tfc.convert(each, (x,)), x)[0], model(x))
 
 
+def test_a_result_that_nothing_reads_need_not_be_convertible():
+    check(nn.EmbeddingBag(9, 4), (torch.randint(9, (2, 3)),))
+
+
 def test_nested_and_fixed_arguments():
     model = Function(lambda batch, scale: batch["a"] * scale - batch["b"][0])
     a, b = torch.randn(2), torch.randn(2)
@@ -274,6 +278,8 @@ def test_a_derived_axis_is_checked():
         ((mlp(), torch.ones(1, 8)), {}, r"tuple of arguments, such as \(x,\)"),
         ((mlp(), (torch.ones(1, 8),)), {"precision": "half"}, "precision='half'"),
         ((mlp().double(), (torch.ones(1, 8).double(),)), {}, "use float32"),
+        ((mlp().to("meta"), (torch.ones(1, 8, device="meta"),)), {}, "0.weight is on the meta"),
+        ((mlp(), ([object()],)), {}, "torch.export could not trace"),
     ],
 )
 def test_bad_arguments_are_named(arguments, options, message):

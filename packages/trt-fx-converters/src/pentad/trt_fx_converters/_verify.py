@@ -42,7 +42,8 @@ def verify(
     Each node is computed by torch from the operands that the network gave it, so an error is laid
     to the node that made it, and not to those after. The outputs are compared with the eager
     model's. An error is the largest difference over the largest expected magnitude; under "int8"
-    and "fp8", which clip outliers on purpose, it is the ratio of their root mean squares.
+    and "fp8", which clip outliers on purpose, it is the ratio of their root mean squares. For
+    integers and booleans it is the share of elements that differ.
 
     The arguments are those of `convert`, and:
 

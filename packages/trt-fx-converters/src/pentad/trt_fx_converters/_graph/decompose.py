@@ -39,6 +39,13 @@ def _without_onednn(op: OpOverload, *args: Any) -> Any:
         return op.decompose(args[0].detach().requires_grad_(), *args[1:])
 
 
+def _only_read(node: Node, result: Any) -> Any:
+    """Of several results, those that are read. FX would trace a named tuple as a call."""
+    if not isinstance(result, tuple | list):
+        return result
+    return tuple(each if nodes.is_read(node, i) else None for i, each in enumerate(result))
+
+
 def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
     """A functional graph whose inputs are `node.all_input_nodes`, and which computes `node`."""
     sources = node.all_input_nodes
@@ -51,8 +58,7 @@ def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
         result = function(*thawed, **kwargs)
         if result is NotImplemented:
             raise Refusal("there is no converter for it")
-        # A named tuple would be traced as a call of its class.
-        return tuple(result) if isinstance(result, tuple) else result
+        return _only_read(node, result)
 
     mode = detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
     shapes = mode.shape_env
@@ -73,7 +79,7 @@ def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
             f"there is no converter for it, and decomposing it fails: {summary}"
         ) from error
     if len(nodes.tensors_in(nodes.example(module.graph.output_node().args))) != len(
-        nodes.tensors_in(node.meta.get("val"))
+        nodes.tensors_in(_only_read(node, node.meta.get("val")))
     ):
         raise Refusal("there is no converter for it")
     rewrites.remove_dead_nodes(module.graph)

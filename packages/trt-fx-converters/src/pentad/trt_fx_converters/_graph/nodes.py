@@ -45,6 +45,11 @@ def is_item(node: Node) -> bool:
     return node.target is operator.getitem
 
 
+def is_read(node: Node, index: int) -> bool:
+    """Whether anything reads this one of the node's results."""
+    return any(not is_item(user) or user.args[1] == index for user in node.users)
+
+
 def short_name(node: Node) -> str:
     """The operator without its namespace, such as "add.Tensor"."""
     return str(getattr(node.target, "__name__", ""))

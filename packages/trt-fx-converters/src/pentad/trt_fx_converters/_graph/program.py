@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import warnings
 from typing import Any
 
@@ -82,19 +81,29 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
         return model
     # Tracing takes a tensor given twice for one input, and would keep a view's odd strides.
     copies = pytree.tree_map_only(torch.Tensor, fresh_copy, example_inputs)
-    trace = functools.partial(torch.export.export, model, copies, dynamic_shapes=dynamic_shapes)
-    with torch.no_grad():
-        try:
-            return trace()
-        except torch._dynamo.exc.UserError as error:
-            if error.error_type != torch._dynamo.exc.UserErrorType.CONSTRAINT_VIOLATION:
-                raise
-            # By default tracing assumes that sizes compare as the example's do: `x[:100]` keeps
-            # the axis below 100, and an example of length 1 fixes it. This mode assumes less.
-            oblivious = shape_settings.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-            with contextlib.suppress(RuntimeError), oblivious:
-                return trace()
+    try:
+        with torch.no_grad():
+            return _trace(model, copies, dynamic_shapes)
+    except Exception as error:
+        error.add_note(
+            "torch.export could not trace the model. One from Transformers needs use_cache=False. "
+            'For one that branches on values, use torch.compile(model, backend="pentad_trt").'
+        )
+        raise
+
+
+def _trace(model: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any) -> ExportedProgram:
+    try:
+        return torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
+    except torch._dynamo.exc.UserError as error:
+        if error.error_type != torch._dynamo.exc.UserErrorType.CONSTRAINT_VIOLATION:
             raise
+        # By default tracing assumes that sizes compare as the example's do: `x[:100]` keeps the
+        # axis below 100, and an example of length 1 fixes it. This mode assumes less.
+        oblivious = shape_settings.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError), oblivious:
+            return torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
+        raise
 
 
 def fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
@@ -172,6 +181,8 @@ def _copy(exported: ExportedProgram) -> Program:
         value = node.meta.get("val")
         if spec.kind != InputKind.USER_INPUT:
             program.constants[node] = weights.get(spec.target or "")
+            if getattr(program.constants[node], "is_meta", False):
+                raise ValueError(f"{spec.target} is on the meta device: load the weights first")
         elif isinstance(value, torch.Tensor):
             program.inputs[node] = port_of(original.name, value, ranges, next(paths))
         elif isinstance(value, nodes.SYMBOLIC):
@@ -200,9 +211,9 @@ def copy_graph(module: GraphModule, program: Program, copies: dict[Node, Node]) 
         if node.op == "output":
             return pytree.tree_leaves(torch.fx.node.map_arg(node.args[0], copies.__getitem__))
         if (block := rewrites.transparent_block(node)) is not None:
-            inner = module.get_submodule(str(block[0].target))
-            operands = torch.fx.node.map_arg(block[1:], copies.__getitem__)
-            bound = dict(zip(inner.graph.find_nodes(op="placeholder"), operands, strict=True))  # type: ignore[union-attr,operator,arg-type]
+            inner: Any = module.get_submodule(str(block[0].target))
+            operands: Any = torch.fx.node.map_arg(block[1:], copies.__getitem__)
+            bound = dict(zip(inner.graph.find_nodes(op="placeholder"), operands, strict=True))
             opened[node] = copy_graph(inner, program, bound)
         elif nodes.is_item(node) and node.args[0] in opened:
             copies[node] = opened[node.args[0]][node.args[1]]

@@ -48,8 +48,7 @@ class Call:
         return size if isinstance(size, int) else self.sizes.value(size.node.expr)
 
     def uses(self, index: int) -> bool:
-        """Whether anything reads this one of the node's results."""
-        return any(not nodes.is_item(user) or user.args[1] == index for user in self.node.users)
+        return nodes.is_read(self.node, index)
 
     def value(self, operand: Operand, dtype: torch.dtype | None = None) -> Value:
         """A number or a tensor in the type of the computation."""
