@@ -9,6 +9,12 @@ def _variables(rows, dim):
     return [tf.Variable(tf.fill([rows, dim], value)) for value in (FIRST_VALUE, ACCUMULATOR)]
 
 
+def _hash_table(dtype, default):
+    return tf.lookup.experimental.DenseHashTable(
+        tf.int64, dtype, default, empty_key=-1, deleted_key=-2, experimental_is_anonymous=True
+    )
+
+
 def _adagrad(variable, sums, slots, inverse, gradient):
     summed = tf.math.unsorted_segment_sum(gradient, inverse, tf.size(slots))
     tf.raw_ops.ResourceSparseApplyAdagrad(
@@ -35,8 +41,10 @@ def plain_variable(batches, dim):
 
 def hashed_slots(batches, dim):
     """A DenseHashTable from ids to the rows of a variable that is large enough from the start."""
-    variable, sums = _variables(len(np.unique(batches)), dim)
-    index = tf.lookup.experimental.DenseHashTable(tf.int64, tf.int64, -1, -1, -2)
+    known = np.unique(batches)
+    variable, sums = _variables(len(known), dim)
+    index = _hash_table(tf.int64, -1)
+    index.insert(known, np.arange(len(known)))
     gradient = tf.reshape(upstream(dim), [-1, dim])
 
     @tf.function(input_signature=[IDS])
@@ -58,7 +66,7 @@ def hashed_slots(batches, dim):
 def hashed_rows(batches, dim):
     """A DenseHashTable whose values are the rows and their accumulators."""
     first = [FIRST_VALUE] * dim + [ACCUMULATOR] * dim
-    table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, first, -1, -2)
+    table = _hash_table(tf.float32, first)
     gradient = tf.reshape(upstream(dim), [-1, dim])
 
     @tf.function(input_signature=[IDS])

@@ -61,6 +61,14 @@ def make_table(dim, name="bench", **options):
     return se.create_table(tf.int64, dim, name, first, optimizer=rule, **options)
 
 
+def table_for(batches, dim, **options):
+    """A table whose rows lie in no relation to the batches, as after long training."""
+    table = make_table(dim, **options)
+    for ids in np.array_split(np.unique(batches), 16):
+        se.sparse_lookup(table, ids)
+    return table
+
+
 def fill(table, count):
     """Gives a row to each rank below `count`, in a scattered order. Returns each call's time."""
     size, seconds = np.prod(SHAPE), []

@@ -17,8 +17,8 @@ from _workload import (
     cycling,
     draw,
     draw_ranks,
-    make_table,
     same_rows,
+    table_for,
     training_step,
 )
 
@@ -34,7 +34,7 @@ DESIGNS = {
 
 def steps(suite, kind, dim, count):
     batches = draw(kind, count)
-    ours = cycling(training_step(make_table(dim), dim), batches)
+    ours = cycling(training_step(table_for(batches, dim), dim), batches)
     peers = {name: build(batches, dim) for name, build in DESIGNS.items()}
     plain = _stock.plain_variable(batches, dim)
     same_rows(count, ours, plain, *peers.values())

@@ -19,6 +19,7 @@ from _workload import (
     make_table,
     same_rows,
     scrambled,
+    table_for,
     training_step,
     upstream,
 )
@@ -56,7 +57,8 @@ def tfra(dim):
 
 
 def known_ids(suite, kind, dim, count):
-    batches, table = draw(kind, count), make_table(dim)
+    batches = draw(kind, count)
+    table = table_for(batches, dim)
     step, lookups = tfra(dim)
     sides = [cycling(function, batches) for function in (training_step(table, dim), step)]
     sides.append(_stock.plain_variable(batches, dim))
