@@ -8,6 +8,7 @@ import torch
 from torch.distributed.device_mesh import init_device_mesh
 
 import pentad.parallel_layers as pl
+from pentad.parallel_layers._parameters import assign
 
 F64 = {"dtype": torch.float64}
 _local = threading.local()
@@ -71,11 +72,9 @@ def close(actual, expected, what="", tolerance=1e-10):
 
 def randomize(model):
     """Give every parameter values that expose a mistake, as ones and zeros would not."""
-    state, seeds = {}, {}
-    for name, parameter in model.named_parameters(remove_duplicate=False):
-        seed = seeds.setdefault(id(parameter), len(seeds) + 100)
-        state[name] = randn(*parameter.shape, seed=seed) / math.sqrt(parameter.shape[-1])
-    model.load_state_dict(state, strict=False)
+    for seed, parameter in enumerate(model.parameters(), 100):
+        # load_state_dict would have torch plan a copy for each new shape, which is slow.
+        assign(parameter, randn(*parameter.shape, seed=seed) / math.sqrt(parameter.shape[-1]))
     return model
 
 

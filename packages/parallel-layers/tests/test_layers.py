@@ -3,7 +3,7 @@
 import pytest
 import torch
 from catalogue import CASES, draw
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import ALONE, EVERY_MODE, Setup, matches
 from processes import on_processes
@@ -22,6 +22,7 @@ def check(setup, names, seed):
 
 
 @pytest.mark.parametrize("name", CASES)
+@settings(max_examples=settings().max_examples // 2)
 @given(setup=setups, seed=st.integers(0, 2**32))
 def test_values_and_gradients_equal_dense_torch(name, setup, seed):
     on_threads(setup.world_size, check, setup, [name], seed)

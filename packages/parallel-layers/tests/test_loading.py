@@ -35,6 +35,20 @@ def test_a_meta_model_gets_the_values_of_a_real_one_and_keeps_its_ties(setup):
     torch.testing.assert_close(state, materialized(ALONE, "cpu"), rtol=0, atol=1e-15)
 
 
+def check_whole_tensors(setup):
+    dense = nn.Sequential(nn.Embedding(7, 5), nn.LayerNorm(5), nn.Linear(5, 8), nn.Linear(8, 3))
+    with setup.grid():
+        model = nn.Sequential(pl.Embedding(7, 5), pl.LayerNorm(5), pl.Linear(5, 8), pl.Linear(8, 3))
+    state = {name: randn(*value.shape).float() for name, value in dense.state_dict().items()}
+    model.load_state_dict(state)
+    torch.testing.assert_close(whole_state(model), state, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("setup", EVERY_MODE, ids=str)
+def test_load_state_dict_takes_the_whole_tensors_of_a_torch_model(setup):
+    on_processes(max(setup.world_size, 2), check_whole_tensors, setup)
+
+
 def from_scratch(setup, name):
     with torch.device("meta"):
         model = transformer(name)
