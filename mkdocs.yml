@@ -57,6 +57,28 @@ nav:
       - parallel-layers/limits.md
       - parallel-layers/comparison.md
       - parallel-layers/extending.md
+  - sparse-embedding:
+      - sparse-embedding/index.md
+      - sparse-embedding/lookups.md
+      - sparse-embedding/training.md
+      - sparse-embedding/tiers.md
+      - sparse-embedding/workers.md
+      - sparse-embedding/saving.md
+      - sparse-embedding/reference.md
+      - sparse-embedding/limits.md
+      - sparse-embedding/comparison.md
+      - sparse-embedding/extending.md
+  - trt-fx-converters:
+      - trt-fx-converters/index.md
+      - trt-fx-converters/converting.md
+      - trt-fx-converters/precision.md
+      - trt-fx-converters/engines.md
+      - trt-fx-converters/compile.md
+      - trt-fx-converters/operators.md
+      - trt-fx-converters/reference.md
+      - trt-fx-converters/limits.md
+      - trt-fx-converters/comparison.md
+      - trt-fx-converters/extending.md
   - ipu-losses:
       - ipu-losses/index.md
       - ipu-losses/guide.md
