@@ -17,6 +17,9 @@ OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 # Their values are random or unspecified, so only shapes and dtypes can be compared.
 UNPREDICTABLE = ("empty", "new_empty", "rand", "normal")
 
+# Repeating an axis would leave their boundaries out of order.
+TAKE_SORTED = ("bucketize", "searchsorted", "nn.functional.embedding_bag")
+
 COMPUTED_IN_HALF = (
     "grid_sampler_2d",
     "grid_sampler_3d",
@@ -115,7 +118,7 @@ def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
         wide = [x.float() if x.is_floating_point() else x for x in model.inputs]
         expected = [x.to(like.dtype) for x, like in zip(model(*wide), expected, strict=True)]
     compare(name, model.inputs, actual, expected)
-    if dynamic and name not in ("bucketize", "searchsorted"):  # growing would unsort them
+    if dynamic and name not in TAKE_SORTED:
         _at_other_sizes(name, model, program, lowering.network)
     engine = tfc.build(lowering.network)
     if on_gpu:
