@@ -46,7 +46,7 @@ def binary_cross_entropy(
         normalizer: replaces the mean's denominator.
         path: as in `cross_entropy`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import binary_cross_entropy
         >>> binary_cross_entropy(torch.zeros(2, 3), torch.tensor([0, 2]))

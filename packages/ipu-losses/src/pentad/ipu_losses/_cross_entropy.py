@@ -48,7 +48,7 @@ def cross_entropy(
     Returns:
         float64 for float64 logits, else float32.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import cross_entropy
         >>> logits, real = torch.tensor([[0.0, 0.0, 9.0]]), torch.tensor([True, True, False])
@@ -116,7 +116,7 @@ def focal_loss(
         gamma: the focusing power, 0 or more.
         alpha: a number or `[C]`. Unlike `weight`, it never enters the mean's denominator.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import focal_loss
         >>> focal_loss(torch.zeros(1, 2), torch.tensor([0]))  # (1 - 1/2)^2 * ln 2

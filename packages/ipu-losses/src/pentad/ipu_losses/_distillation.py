@@ -37,7 +37,7 @@ def distillation_loss(
         temperature: `T`, above 0.
         target: class indices or a `Mixed`, read only to find the rows to ignore.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import distillation_loss
         >>> distillation_loss(torch.zeros(1, 2), torch.tensor([[0.0, -torch.inf]]))

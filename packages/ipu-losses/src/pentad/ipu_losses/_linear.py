@@ -47,7 +47,7 @@ def linear_cross_entropy(
         target: class indices `[...]`, a `Mixed` of `[..., K]`, or a distribution `[..., C]`.
         bias: `[C]`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import linear_cross_entropy
         >>> tokens = torch.tensor([[3, -100, 1]])

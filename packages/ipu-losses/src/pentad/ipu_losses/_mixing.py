@@ -20,7 +20,7 @@ def sample_lam(
         rows: one draw for each of so many rows; left out, one draw for the batch.
         generator: a CPU generator to use in place of torch's own.
 
-    Example:
+    Examples:
         >>> from pentad.ipu_losses import sample_lam
         >>> sample_lam(0.2, rows=8).shape
         torch.Size([8])
@@ -45,7 +45,7 @@ def mixup(inputs: Tensor, labels: Tensor | Mixed, lam: Tensor | float) -> tuple[
         labels: class indices `[N, ...]`, or the `Mixed` of an earlier mix.
         lam: in [0, 1]; one value, or `[N]`. On an IPU pass a tensor: a number is compiled in.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import mixup
         >>> mixed, target = mixup(torch.tensor([[0.0], [4.0]]), torch.tensor([0, 1]), 0.75)
@@ -73,7 +73,7 @@ def cutmix(
         center: the box's centre as a fraction of each of the `S` spatial axes, `[S]` or `[N, S]`.
             Left out, one is drawn for each `lam`, on the device.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import cutmix
         >>> images, labels = torch.rand(2, 3, 8, 8), torch.tensor([0, 1])

@@ -78,7 +78,7 @@ class _SoftmaxLoss(_Loss):
 class CrossEntropyLoss(_SoftmaxLoss):
     """`cross_entropy` as a module. A `normalizer` given to a call replaces the module's.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import CrossEntropyLoss
         >>> CrossEntropyLoss(label_smoothing=0.1)(torch.zeros(3, 2), torch.tensor([0, 1, 1]))

@@ -29,7 +29,7 @@ def weighted_nll_loss(
         labels: K tensors of class indices, each `[N, ...]`.
         weights: K weights, each one number, `[N]`, or shaped like its labels.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import weighted_nll_loss
         >>> log_preds = torch.tensor([[-1.0, -3.0]])
@@ -120,7 +120,7 @@ class LabelSmoothing(nn.Module):
         loss: called as `loss(output, labels)`; by default, `nn.NLLLoss(reduction="mean")`.
         label_smoothing: `e`, in [0, 1].
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import LabelSmoothing
         >>> log_preds, labels = torch.zeros(4, 2).log_softmax(1), torch.tensor([0, 1, 0, 1])

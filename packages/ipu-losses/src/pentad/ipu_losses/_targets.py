@@ -21,7 +21,7 @@ class Mixed(NamedTuple):
         labels: class indices, `[N, K]`; with more axes than the batch, `[N, ..., K]`.
         weights: each label's share of the row, in the same shape.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import Mixed, cross_entropy
         >>> target = Mixed(torch.tensor([[0, 2]]), torch.tensor([[0.75, 0.25]]))

@@ -15,7 +15,7 @@ from pentad.ipu_losses._reduction import Reduction, check_reduction
 def identity_loss(x: Tensor, reduction: Reduction = "none") -> Tensor:
     """On an IPU, marks `x` as the loss that backpropagation starts from; elsewhere, reduces it.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import identity_loss
         >>> identity_loss(torch.tensor([1.0, 3.0]), "mean")
@@ -43,7 +43,7 @@ class TrainingModelWithLoss(nn.Module):
         metrics: each is called as `metric(logits, labels)`, without gradients. On an IPU, none
             may use a built-in torch loss, which PopTorch would take for a second final loss.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.ipu_losses import TrainingModelWithLoss
         >>> wrapped = TrainingModelWithLoss(torch.nn.Identity(), [torch.nn.NLLLoss()])

@@ -30,7 +30,7 @@ class ConfusionMatrix(CatalogueMetric):
     Args:
         normalize: divides by the sum of each row (`"true"`), column (`"pred"`) or of `"all"`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import ConfusionMatrix
         >>> ConfusionMatrix("binary")([0, 1, 1], [0, 0, 1]).tolist()
         [[1, 1], [0, 1]]
@@ -81,7 +81,7 @@ class MatthewsCorrCoef(CountMetric):
 
     A multilabel task counts each label as one binary answer. See `Precision` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import MatthewsCorrCoef
         >>> MatthewsCorrCoef("binary")([0, 1, 1, 1], [0, 0, 1, 1])
         tensor(0.5774)
@@ -124,7 +124,7 @@ class CohenKappa(CountMetric):
         weights: `"linear"` or `"quadratic"` makes a mistake cost the distance between the two
             class numbers, or its square.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import CohenKappa
         >>> CohenKappa("binary")([0, 1, 1, 1], [0, 0, 1, 1])
         tensor(0.5000)
@@ -175,7 +175,7 @@ class ExactMatch(CatalogueMetric):
 
     A sample is a row of dim 0; for a multilabel task, the `L` labels of one position.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import ExactMatch
         >>> ExactMatch("multilabel", num_labels=2)([[1, 0], [1, 1]], [[1, 1], [1, 1]])
         tensor(0.5000)

@@ -106,7 +106,7 @@ class AUROC(_Area):
         max_fpr: the standardised partial area up to this false positive rate. It needs `exact`.
         scores: places the histogram's bins, which lie on the logit scale.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import AUROC
         >>> auroc = AUROC("binary")
         >>> auroc.update([0.9], [0])
@@ -162,7 +162,7 @@ class AveragePrecision(_Area):
 
     The arguments are those of `AUROC`, but for `max_fpr`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import AveragePrecision
         >>> AveragePrecision("binary")([0.1, 0.4, 0.35, 0.8], [0, 0, 1, 1])
         tensor(0.8333)

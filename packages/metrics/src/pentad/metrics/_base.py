@@ -29,7 +29,7 @@ class Metric(Placed, abc.ABC):
         reduce_group: the process group that a read covers; by default, all ranks.
         sync_on_step: a call returns the value of all ranks' batches. All must then call in step.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.metrics import Metric
         >>> class Bias(Metric):

@@ -50,7 +50,7 @@ class BLEUScore(CatalogueMetric):
         tokenize: `"13a"`, the standard of WMT; `"none"`, at white space; or `"char"`.
         lowercase: ignores case.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import BLEUScore
         >>> BLEUScore()(["the cat is on the mat"], [["there is a cat", "a cat is on the mat"]])
         tensor(0.7598)

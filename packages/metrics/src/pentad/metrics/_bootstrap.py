@@ -31,7 +31,7 @@ class Bootstrap(Combination):
         seed: that of the draws.
         reduce_group: as in `Metric`; by default that of `metric`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Bootstrap, MeanMetric
         >>> found = Bootstrap(MeanMetric())([0.0, 1.0] * 50)
         >>> [round(float(found[key]), 1) for key in ("lower", "value", "upper")]

@@ -23,7 +23,7 @@ class MetricCollection(Combination):
         reduce_group: as in `Metric`; by default that of the members.
         sync_on_step: as in `Metric`; by default that of the members.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Accuracy, F1Score, MetricCollection
         >>> both = MetricCollection({"accuracy": Accuracy("binary"), "f1": F1Score("binary")})
         >>> both([1, 1, 0, 0], [1, 0, 0, 0])

@@ -24,7 +24,7 @@ class TensorMetric(Metric):
 class NumpyMetric(Metric):
     """A `Metric` whose `forward` gets NumPy arrays. Its results are tensors all the same.
 
-    Example:
+    Examples:
         >>> import numpy as np, torch
         >>> from pentad.metrics import NumpyMetric
         >>> class Positives(NumpyMetric):

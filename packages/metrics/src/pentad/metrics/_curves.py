@@ -81,7 +81,7 @@ class ROC(_Curve):
     Beyond binary each is a list with one curve per class, unless `average="micro"`. See
     `Precision` for the other arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import ROC
         >>> [part.tolist() for part in ROC("binary")([0.25, 0.75], [0, 1])]
         [[0.0, 0.0, 1.0], [0.0, 1.0, 1.0], [inf, 0.75, 0.25]]
@@ -99,7 +99,7 @@ class PrecisionRecallCurve(_Curve):
 
     The arguments are those of `ROC`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import PrecisionRecallCurve
         >>> [part.tolist() for part in PrecisionRecallCurve("binary")([0.25, 0.75], [0, 1])]
         [[0.5, 1.0, 1.0], [1.0, 1.0, 0.0], [0.25, 0.75]]

@@ -114,7 +114,7 @@ class MeanSquaredError(_SquaredError):
         squared: with False, the root of that mean.
         num_outputs: above 1, inputs are `[N, num_outputs]` and each column has its own value.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.metrics import MeanSquaredError
         >>> MeanSquaredError()(torch.tensor([300.0]).half(), torch.zeros(1).half())
@@ -137,7 +137,7 @@ class RootMeanSquaredError(_SquaredError):
 
     That is scikit-learn's value; `MeanSquaredError(squared=False)` takes one root of all.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RootMeanSquaredError
         >>> RootMeanSquaredError()([1.0, 7.0], [0.0, 0.0])
         tensor(5.)
@@ -149,7 +149,7 @@ class RootMeanSquaredError(_SquaredError):
 class RootMeanSquaredLogError(_MeanError):
     """`RootMeanSquaredError` of `ln(1 + x)`. Every value must be above -1.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RootMeanSquaredLogError
         >>> RootMeanSquaredLogError()([1.0], [0.0])
         tensor(0.6931)
@@ -171,7 +171,7 @@ class RootMeanSquaredLogError(_MeanError):
 class MeanAbsoluteError(_MeanError):
     """The mean of `|preds - target|`. See `MeanSquaredError` for `num_outputs`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import MeanAbsoluteError
         >>> MeanAbsoluteError()([1.0, -3.0], [0.0, 0.0])
         tensor(2.)
@@ -186,7 +186,7 @@ class MeanAbsoluteError(_MeanError):
 class MeanAbsolutePercentageError(_MeanError):
     """The mean of `|preds - target| / max(|target|, 2^-52)`, as a fraction and not in percent.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import MeanAbsolutePercentageError
         >>> MeanAbsolutePercentageError()([5.0], [4.0])
         tensor(0.2500)

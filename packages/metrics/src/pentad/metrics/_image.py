@@ -44,7 +44,7 @@ class PeakSignalNoiseRatio(CatalogueMetric):
         dim: takes the error over these axes only, and the mean of the ratios over the others:
             `(1, 2, 3)` gives the mean PSNR of the images. It cannot include the batch's axis.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import PeakSignalNoiseRatio
         >>> PeakSignalNoiseRatio(data_range=1.0)([0.1, 0.5], [0.0, 0.6])
         tensor(20.)
@@ -110,7 +110,7 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
         k2: sets the constant that steadies the ratio of variances.
         sample_covariance: divides variances by one less than the window's pixels.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.metrics import StructuralSimilarityIndexMeasure
         >>> images = torch.rand(2, 3, 16, 16)

@@ -92,7 +92,7 @@ class Precision(_Ratio):
         scores: whether floating `preds` are `"probs"` or `"logits"`.
         zero_division: the value of 0 / 0: 0, 1, or NaN, which leaves the class out of averages.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Precision
         >>> Precision("binary")([0.9, 0.8, 0.1], [1, 0, 1], weight=[3, 1, 1])
         tensor(0.7500)
@@ -105,7 +105,7 @@ class Precision(_Ratio):
 class Recall(_Ratio):
     """`tp / (tp + fn)`. The arguments are those of `Precision`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Recall
         >>> Recall("multiclass", 3, average=None)([0, 1, 1, 2], [0, 1, 2, 2])
         tensor([1.0000, 1.0000, 0.5000])
@@ -118,7 +118,7 @@ class Recall(_Ratio):
 class Specificity(_Ratio):
     """`tn / (tn + fp)`. The arguments are those of `Precision`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Specificity
         >>> Specificity("binary")([0, 1, 1], [0, 0, 1])
         tensor(0.5000)
@@ -131,7 +131,7 @@ class Specificity(_Ratio):
 class JaccardIndex(_Ratio):
     """`tp / (tp + fp + fn)`, or intersection over union. The arguments are those of `Precision`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import JaccardIndex
         >>> JaccardIndex("binary")([[1, 1], [0, 0]], [[1, 0], [1, 0]])
         tensor(0.3333)
@@ -144,7 +144,7 @@ class JaccardIndex(_Ratio):
 class F1Score(_Ratio):
     """`2 tp / (2 tp + fp + fn)`. The arguments are those of `Precision`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import F1Score
         >>> F1Score("multiclass", 10, average="macro")([0, 1, 1], [0, 1, 0])
         tensor(0.6667)
@@ -157,7 +157,7 @@ class F1Score(_Ratio):
 class DiceScore(F1Score):
     """`F1Score` under its name in segmentation, over all pixels of the data set.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import DiceScore
         >>> DiceScore("binary")([[1, 1], [0, 0]], [[1, 0], [1, 0]])
         tensor(0.5000)
@@ -170,7 +170,7 @@ class FBetaScore(_Ratio):
     Args:
         beta: `b`, how many times as much recall matters as precision.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import FBetaScore
         >>> FBetaScore("binary", beta=2.0)([1, 1], [1, 0])
         tensor(0.8333)
@@ -210,7 +210,7 @@ class Accuracy(_Ratio):
         balanced: the mean recall of the classes in the targets, which is scikit-learn's
             `balanced_accuracy_score`. `average="macro"` also counts a class that is only predicted.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Accuracy
         >>> Accuracy("multiclass", 3, top_k=2)([[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]], [1, 2])
         tensor(0.5000)
@@ -252,7 +252,7 @@ class Accuracy(_Ratio):
 class HammingDistance(Accuracy):
     """The share of wrong answers: one minus `Accuracy`, whose arguments it takes.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import HammingDistance
         >>> HammingDistance("multilabel", num_labels=2)([[1, 0], [1, 1]], [[1, 1], [1, 1]])
         tensor(0.2500)

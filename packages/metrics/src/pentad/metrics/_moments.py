@@ -86,7 +86,7 @@ class R2Score(_VarianceMetric):
         multioutput: how columns combine: `"uniform_average"`, `"variance_weighted"`, or
             `"raw_values"` for one value each.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import R2Score
         >>> R2Score()([10001.0, 10002.0, 10004.0], [10001.0, 10002.0, 10003.0])
         tensor(0.5000)
@@ -119,7 +119,7 @@ class R2Score(_VarianceMetric):
 class ExplainedVariance(_VarianceMetric):
     """`1 - var(preds - target) / var(target)`. See `R2Score` for shapes and `multioutput`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import ExplainedVariance
         >>> ExplainedVariance()([11.0, 12.0, 13.0], [1.0, 2.0, 3.0])
         tensor(1.)
@@ -145,7 +145,7 @@ class PearsonCorrCoef(_MomentMetric):
     Args:
         num_outputs: above 1, the number of columns that every batch must have.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import PearsonCorrCoef
         >>> PearsonCorrCoef()([1.0, 2.0, 3.0], [1.0, 3.0, 2.0])
         tensor(0.5000)
@@ -167,7 +167,7 @@ class PearsonCorrCoef(_MomentMetric):
 class SpearmanCorrCoef(SampleMetric):
     """`PearsonCorrCoef` of the ranks, where tied values share their mean rank.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import SpearmanCorrCoef
         >>> SpearmanCorrCoef()([1.0, 2.0, 30.0], [1.0, 300.0, 2.0])
         tensor(0.5000)

@@ -37,7 +37,7 @@ class _Plain(CatalogueMetric):
 class MeanMetric(_Plain):
     """The weighted mean of all elements. Call it as `metric(value, weight=None)`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import MeanMetric
         >>> loss = MeanMetric()
         >>> loss.update(1.0, weight=30)
@@ -53,7 +53,7 @@ class MeanMetric(_Plain):
 class SumMetric(_Plain):
     """The weighted sum of all elements; int64 if they and the weights are integers.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import SumMetric
         >>> SumMetric()([1, 2, 3])
         tensor(6)
@@ -85,7 +85,7 @@ class _Extreme(_Plain):
 class MaxMetric(_Extreme):
     """The greatest element whose weight is not zero.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import MaxMetric
         >>> MaxMetric()([1.0, 9.0, 3.0], weight=[1, 0, 1])
         tensor(3.)
@@ -97,7 +97,7 @@ class MaxMetric(_Extreme):
 class MinMetric(_Extreme):
     """The least element whose weight is not zero.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import MinMetric
         >>> MinMetric()([2.0, 1.0, 3.0])
         tensor(1.)

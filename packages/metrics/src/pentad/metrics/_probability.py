@@ -96,7 +96,7 @@ class LogLoss(_ProbabilityMetric):
     Probabilities are kept within 2^-52 of 0 and 1; logits are taken exactly. A multilabel task
     counts each label as one binary answer. See `Precision` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import LogLoss
         >>> LogLoss("binary", scores="logits")([0.0, 0.0], [0, 1])
         tensor(0.6931)
@@ -123,7 +123,7 @@ class NormalizedEntropy(LogLoss):
 
     The task is binary or multiclass. See `Precision` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import NormalizedEntropy
         >>> NormalizedEntropy("binary")([0.25, 0.25, 0.25, 0.25], [0, 0, 0, 1])
         tensor(1.)
@@ -150,7 +150,7 @@ class BrierScore(_ProbabilityMetric):
     As in scikit-learn, it lies in [0, 1] for two classes, and in [0, 2] for more. A multilabel
     task counts each label as one binary answer. See `Precision` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import BrierScore
         >>> BrierScore("binary")([0.5, 1.0], [0, 1])
         tensor(0.1250)
@@ -178,7 +178,7 @@ class CalibrationError(_ProbabilityMetric):
         n_bins: the number of bins.
         norm: the gaps' weighted mean (`"l1"`), their root mean square (`"l2"`), or the `"max"`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import CalibrationError
         >>> CalibrationError("binary")([0.75, 0.75], [0, 1])
         tensor(0.2500)
@@ -255,7 +255,7 @@ class Perplexity(CatalogueMetric):
         ignore_index: tokens with this value are left out.
         scores: whether `preds` are `"logits"` or `"probs"`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pentad.metrics import Perplexity
         >>> Perplexity(ignore_index=-100)(torch.zeros(1, 3, 8), [[5, 2, -100]])

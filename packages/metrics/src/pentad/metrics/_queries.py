@@ -121,7 +121,7 @@ class GroupAUC(QueryMetric):
         average: `"weighted"` by the groups' total weights, or `"macro"` for equal shares.
         ignore_index: targets with this value are left out.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import GroupAUC
         >>> GroupAUC()([0.1, 0.2, 0.8, 0.9], [0, 1, 0, 1], indexes=[7, 7, 3, 3])
         tensor(1.)

@@ -93,7 +93,7 @@ class RetrievalNormalizedDCG(_Retrieval):
         ignore_index: targets with this value are left out.
         top_k: only so many best rows of each query count.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RetrievalNormalizedDCG
         >>> RetrievalNormalizedDCG()([0.9, 0.1], [0, 3], indexes=[5, 5])
         tensor(0.6309)
@@ -114,7 +114,7 @@ class RetrievalMAP(_Retrieval):
 
     Targets are 0 or 1. See `RetrievalNormalizedDCG` for the call and the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RetrievalMAP
         >>> RetrievalMAP()([0.9, 0.5, 0.1], [1, 0, 1], indexes=[0, 0, 0])
         tensor(0.8333)
@@ -131,7 +131,7 @@ class RetrievalMRR(_Retrieval):
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RetrievalMRR
         >>> RetrievalMRR()([0.5, 0.5], [0, 1], indexes=[0, 0])
         tensor(0.7500)
@@ -146,7 +146,7 @@ class RetrievalHitRate(_Retrieval):
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RetrievalHitRate
         >>> RetrievalHitRate(top_k=1)([0.9, 0.1, 0.9, 0.1], [1, 0, 0, 1], indexes=[0, 0, 1, 1])
         tensor(0.5000)
@@ -161,7 +161,7 @@ class RetrievalRecall(_Retrieval):
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RetrievalRecall
         >>> RetrievalRecall(top_k=2)([0.9, 0.5, 0.1], [1, 0, 1], indexes=[0, 0, 0])
         tensor(0.5000)
@@ -179,7 +179,7 @@ class RetrievalPrecision(_Retrieval):
     Args:
         adaptive_k: a query with fewer than `top_k` rows divides by its own number of rows.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import RetrievalPrecision
         >>> RetrievalPrecision(top_k=2)([0.9, 0.5, 0.1], [1, 0, 1], indexes=[0, 0, 0])
         tensor(0.5000)

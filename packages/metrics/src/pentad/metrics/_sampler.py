@@ -21,7 +21,7 @@ class EvalSampler(DistributedSampler[int]):
         num_replicas: the number of ranks; by default the world's size when it is iterated, or 1.
         rank: this rank. Give both or neither.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import EvalSampler
         >>> [list(EvalSampler(range(5), 3, rank)) for rank in range(3)]
         [[0, 3], [1, 4], [2]]

@@ -40,7 +40,7 @@ class CosineSimilarity(CatalogueMetric):
         reduction: the `"sum"` or the `"mean"` over rows. `"none"` keeps each row's cosine, in the
             order of ranks and batches, and takes a weight only as a mask.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import CosineSimilarity
         >>> CosineSimilarity("mean")([[1.0, 0.0], [0.0, 2.0]], [[3.0, 0.0], [1.0, 0.0]])
         tensor(0.5000)
@@ -100,7 +100,7 @@ def embedding_similarity(
         zero_diagonal: a row's similarity with itself counts as 0.
         validate: refuses NaN and infinities.
 
-    Example:
+    Examples:
         >>> from pentad.metrics.functional import embedding_similarity
         >>> embedding_similarity([[2, 0], [3, 0], [0, 1]], reduction="sum")
         tensor([1., 1., 0.])

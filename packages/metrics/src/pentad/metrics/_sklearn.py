@@ -19,7 +19,7 @@ class SklearnMetric(SampleMetric):
         name_or_function: a name in `sklearn.metrics`, or a function that takes the truth first.
         **kwargs: go to the function, but for those that every metric takes.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import SklearnMetric
         >>> SklearnMetric("mean_pinball_loss", alpha=0.75)([0.0, 0.0], [4.0, 0.0])
         tensor(1.5000)

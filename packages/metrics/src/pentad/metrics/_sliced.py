@@ -23,7 +23,7 @@ class Sliced(Combination):
         reduce_group: as in `Metric`; by default that of `metric`.
         sync_on_step: as in `Metric`; by default that of `metric`.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import Accuracy, Sliced
         >>> Sliced(Accuracy("binary"))([1, 1, 0], [1, 0, 0], groups=["de", "fr", "fr"])
         {'de': tensor(1.), 'fr': tensor(0.5000)}

@@ -91,7 +91,7 @@ class WordErrorRate(_ErrorRate):
     Both are strings, or lists of strings. As in jiwer, words end at a space or at a run of white
     space, and nothing is normalised.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import WordErrorRate
         >>> WordErrorRate()(["the cat sat", "down"], ["the cat sat", "up"])
         tensor(0.2500)
@@ -106,7 +106,7 @@ class WordErrorRate(_ErrorRate):
 class CharErrorRate(_ErrorRate):
     """`WordErrorRate` over characters, inner spaces included.
 
-    Example:
+    Examples:
         >>> from pentad.metrics import CharErrorRate
         >>> CharErrorRate()("sitting", "kitten")
         tensor(0.5000)

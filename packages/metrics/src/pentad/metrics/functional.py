@@ -3,7 +3,7 @@
 A function takes the batch, then its class's arguments, and `weight=` by name. It returns float32,
 or float64 if an input is. Without `indexes=`, a ranking function takes each row as one query.
 
-Example:
+Examples:
     >>> from pentad.metrics.functional import f1_score
     >>> f1_score([0, 1, 1], [0, 1, 0], "multiclass", 10, average="macro")
     tensor(0.6667)
