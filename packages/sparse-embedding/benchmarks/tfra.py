@@ -28,7 +28,7 @@ from tensorflow_recommenders_addons import dynamic_embedding as de
 import pentad.sparse_embedding as se
 from devtools.bench import Suite, interleave
 
-NEW_BATCHES = 24
+NEW_BATCHES = 15
 _numbers = itertools.count()
 
 
@@ -85,11 +85,19 @@ def known_ids(suite, kind, dim, count):
 
 def new_ids(suite, dim):
     batches = scrambled(np.arange(NEW_BATCHES * np.prod(SHAPE))).reshape(-1, *SHAPE)
-    steps = training_step(make_table(dim), dim), tfra(dim)[0]
+    reused = table_for(batches, dim)
+    reused.remove(batches)
+    steps = [training_step(table, dim) for table in (make_table(dim), reused)] + [tfra(dim)[0]]
     # The second step reads what the first trained; the timed ones meet new ids alone.
     same_rows(1, *(cycling(step, batches[:1]) for step in steps))
-    own, theirs = interleave([cycling(step, batches[1:]) for step in steps], 11, 2, warmup=0)
-    suite.speedup(f"step, new ids, dim {dim}", own, theirs, peer="TFRA", target=3)
+    *own, theirs = interleave([cycling(step, batches[1:]) for step in steps], 7, 2, warmup=0)
+    note = (
+        "TFRA takes all its memory beforehand. A growing table's time is mostly the system's, for "
+        "fresh pages; reused space is that of removed rows."
+    )
+    for how, times in zip(("growing", "in reused space"), own, strict=True):
+        name = f"step, new ids, dim {dim}, {how}"
+        suite.speedup(name, times, theirs, peer="TFRA", target=3, note=note)
 
 
 if __name__ == "__main__":
@@ -99,3 +107,4 @@ if __name__ == "__main__":
             gc.collect()
         for dim in 32, 64:
             new_ids(suite, dim)
+            gc.collect()

@@ -1,5 +1,6 @@
 """Ten million rows with a tenth of them in the top tier, beside all in memory."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -96,4 +97,5 @@ if __name__ == "__main__":
         batches = draw("Zipf", WARM_UP + 1 + ROUNDS * CALLS + COLD_STEPS)
         with tempfile.TemporaryDirectory(dir=RESULTS) as folder:
             disk(suite, batches, Path(folder))
+        gc.collect()
         device(suite, batches)
