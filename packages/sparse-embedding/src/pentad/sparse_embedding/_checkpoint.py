@@ -30,7 +30,7 @@ def save(tables: Any, directory: Folder, *, incremental: bool = False) -> None:
         incremental: writes only what has changed since the folder's checkpoint. A table that was
             not last saved to, or loaded from, that checkpoint is written in full.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> import pentad.sparse_embedding as se
         >>> table, copy = (se.create_table(tf.int64, 1, "t", "zeros") for _ in range(2))

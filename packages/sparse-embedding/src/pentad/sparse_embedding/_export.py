@@ -26,7 +26,7 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
         input_signature: a `tf.TensorSpec`, or a structure of them, for each argument. A model that
             starts with `keras.Input` needs none.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> import pentad.sparse_embedding as se
         >>> model = keras.Sequential([keras.Input((), dtype="int64"), se.Embedding(4)])

@@ -60,7 +60,7 @@ class FeatureSpec:
         faae_coefficient: what each occurrence adds to an id's count.
         timestamp_key: where `batch` has its timestamps, if it has any.
 
-    Example:
+    Examples:
         >>> FeatureSpec("movie", access_threshold=2).table_name
         'movie'
     """

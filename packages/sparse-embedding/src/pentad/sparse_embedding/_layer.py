@@ -46,7 +46,7 @@ class Embedding(keras.layers.Layer):
     Attributes:
         table: the layer's `Table`.
 
-    Example:
+    Examples:
         >>> import pentad.sparse_embedding as se
         >>> layer = se.Embedding(4, combiner="mean", padding_keys="")
         >>> layer(tf.constant([["red", "new"], ["red", ""]]), training=True).shape

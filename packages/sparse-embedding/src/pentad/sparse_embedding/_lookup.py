@@ -61,7 +61,7 @@ def sparse_lookup(
             keys out. An empty or weightless bag gives zeros.
         weights: with a combiner, a factor for each id. It broadcasts to `ids`.
 
-    Example:
+    Examples:
         >>> import pentad.sparse_embedding as se
         >>> table = se.create_table(tf.int64, 2, "tags", "ones")
         >>> se.sparse_lookup(table, tf.ragged.constant([[7, 9], []]), combiner="sum").numpy()
@@ -106,7 +106,7 @@ def lookup_many(
             `access_and_evict_config`, `is_grad`, `serving_default_value`, `timestamp`, `combiner`
             or `weights`.
 
-    Example:
+    Examples:
         >>> import pentad.sparse_embedding as se
         >>> a, b = (se.create_table(tf.int64, 4, n, "zeros", enable_merge=True) for n in "ab")
         >>> found = se.lookup_many([(a, [1, 2, 3]), (b, [[1, 2]], {"combiner": "mean"})])

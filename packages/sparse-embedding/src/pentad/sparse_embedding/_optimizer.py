@@ -31,7 +31,7 @@ class Optimizer(keras.optimizers.Optimizer):
         average_dense: divides the summed dense gradients by the number of replicas.
         name: the optimizer's name.
 
-    Example:
+    Examples:
         >>> import pentad.sparse_embedding as se
         >>> table = se.create_table(tf.int64, 1, "t", "zeros", optimizer=se.SGD(0.5))
         >>> with tf.GradientTape() as tape:

@@ -267,7 +267,7 @@ def create_table(
         TypeError: an argument has the wrong type.
         RuntimeError: `enable_merge` is set together with a size.
 
-    Example:
+    Examples:
         >>> import pentad.sparse_embedding as se
         >>> table = se.create_table(tf.int64, 8, "movies", "random_normal")
         >>> se.sparse_lookup(table, [[3, -1], [3, 2**62]]).shape, int(table.size())

@@ -76,7 +76,7 @@ def compile(
     Raises:
         UnsupportedError: the model is in training mode, or changes one of its buffers.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import pentad.trt_fx_converters as tfc
         >>> class Model(torch.nn.Module):

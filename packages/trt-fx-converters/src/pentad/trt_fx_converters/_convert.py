@@ -51,7 +51,7 @@ def convert(
     Raises:
         UnsupportedError: lists every node that cannot be converted.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import pentad.trt_fx_converters as tfc
         >>> model, x = torch.nn.Linear(4, 2), torch.randn(3, 4)
@@ -79,7 +79,7 @@ def support(
 
     The arguments are those of `convert`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import pentad.trt_fx_converters as tfc
         >>> class Inverse(torch.nn.Module):

@@ -30,7 +30,7 @@ class Network:
         trt: the `INetworkDefinition`.
         precision: as given.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import pentad.trt_fx_converters as tfc
         >>> network = tfc.Network()

@@ -57,7 +57,7 @@ def verify(
     Raises:
         UnsupportedError: as `convert` does.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import pentad.trt_fx_converters as tfc
         >>> tfc.verify(torch.nn.Softplus(beta=2), (torch.randn(5),)).ok

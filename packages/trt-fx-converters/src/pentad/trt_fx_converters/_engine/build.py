@@ -39,7 +39,7 @@ def build(
     Raises:
         RuntimeError: the build failed. The message is TensorRT's own, with the nodes it names.
 
-    Example:
+    Examples:
         >>> import torch
         >>> import pentad.trt_fx_converters as tfc
         >>> tfc.build(tfc.convert(torch.nn.Linear(4, 2), (torch.randn(3, 4),)))

@@ -89,7 +89,7 @@ def converter(
             True, False or the reason for a refusal. A node that it declines goes to the
             operator's earlier converter.
 
-    Example:
+    Examples:
         ```python
         @tfc.converter(torch.ops.mine.double.default, accepts=lambda x: x.is_floating_point())
         def double(network, x):
