@@ -70,3 +70,26 @@ def test_a_layer_without_a_grid_is_an_ordinary_layer(name):
         layer, dense, inputs = draw(name, seed)
         assert type(layer(*inputs)) is torch.Tensor
         matches(layer, dense, *inputs)
+
+
+def test_a_model_without_a_grid_exports_with_a_dynamic_batch():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.patches, self.words = pl.PatchEmbedding(4, 2, 3, 8), pl.Embedding(7, 8)
+            attention = pl.Attention(8, 4, 2, causal=True, rotary_base=100)
+            self.rest = torch.nn.Sequential(
+                *(pl.LayerNorm(8), attention, pl.RMSNorm(8), pl.MLP(8, 5, gated=True)),
+                *(pl.Dropout(), pl.Linear(8, 6), pl.Classifier(6, 3)),
+            )
+
+        def forward(self, images, ids):
+            return self.rest(torch.cat([self.patches(images), self.words(ids)], 1))
+
+    def inputs(batch):
+        return torch.randn(batch, 3, 4, 4), torch.randint(7, (batch, 2))
+
+    model, batch = Model().eval(), {0: torch.export.Dim("batch", max=64)}
+    exported = torch.export.export(model, inputs(3), dynamic_shapes=(batch, batch))
+    others = inputs(9)
+    torch.testing.assert_close(exported.module()(*others), model(*others))

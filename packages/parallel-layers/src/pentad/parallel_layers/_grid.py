@@ -183,7 +183,7 @@ class Grid:
 
     def _check_models(self) -> None:
         """Before new layers first run, make sure that every rank built the same ones."""
-        if self._checked < len(self._built):
+        if self.mesh is not None and self._checked < len(self._built):
             self._transport.agree(self._built[self._checked :], "models")
             self._checked = len(self._built)
 

@@ -17,8 +17,10 @@ def lookup(
     """Return `table[ids]` in the layout `target`. `ids` is whole on every rank."""
     if ids.dtype not in (torch.int64, torch.int32):
         raise TypeError(f"the input is {ids.dtype}; pass indices as torch.int64 or torch.int32")
-    _checks.indices("the input", ids, "num_embeddings", table.layout[0].size)
-    if not axes_of(table.layout) and not axes_of(target):
+    undivided = not axes_of(table.layout) and not axes_of(target)
+    if not (undivided and torch.compiler.is_compiling()):  # a trace has no values to check
+        _checks.indices("the input", ids, "num_embeddings", table.layout[0].size)
+    if undivided:
         return Block(F.embedding(ids, table.local, padding_idx), target)
     rows = _Lookup.apply(table.local, transport, table.layout, ids, padding_idx, target)
     return Block(rows, target)

@@ -114,7 +114,7 @@ class PatchEmbedding(Layer):
             first = broadcast_to(
                 transport, self._block(self.class_token), (batch, Cut(1), features)
             )
-            tokens = torch.cat([first.expand(len(tokens), -1, -1), tokens], 1)
+            tokens = torch.cat([first.expand(tokens.shape[0], -1, -1), tokens], 1)
         y = Block(tokens + broadcast_to(transport, self._block(self.positions), layout), layout)
         if not self.gather_output:
             y = relayout(transport, y, mode.activation([cut.size for cut in layout]))
