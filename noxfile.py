@@ -1,5 +1,6 @@
 """The repository's tasks. `python3 tools/nox --list` shows them; their logic is in `tools/`."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -13,6 +14,10 @@ from devtools.packages import PACKAGES, ROOT, group
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.reuse_venv = "yes"
+
+# uv installs no bytecode. Where none may be written either, every process compiles torch anew.
+if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+    os.environ.setdefault("PYTHONPYCACHEPREFIX", str(ROOT / ".nox" / "_bytecode"))
 
 each_package = nox.parametrize("package", list(PACKAGES))
 each_target = nox.parametrize(
