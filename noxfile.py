@@ -126,7 +126,7 @@ def models(session: nox.Session, package: str) -> None:
 def deep(session: nox.Session, package: str) -> None:
     """Long property runs with fresh seeds, and the exhaustive tests."""
     install_package(session, PACKAGES[package], "test")
-    suites.pytest(session, PACKAGES[package], "--deep")
+    suites.pytest(session, PACKAGES[package], "--deep", *suites.over_cores(PACKAGES[package]))
 
 
 @nox.session(default=False)
@@ -138,7 +138,7 @@ def minimums(session: nox.Session, package: str) -> None:
         suites.on_oldest_torch(session, own)
         return
     install_package(session, own, "test", also=tuple(lower_bounds(own)), pinned=False)
-    suites.pytest(session, own)
+    suites.pytest(session, own, *suites.over_cores(own))
 
 
 @nox.session(default=False)

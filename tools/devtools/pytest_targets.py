@@ -16,7 +16,7 @@ import pytest
 
 from devtools import hardware
 
-_SKIPPED = pytest.StashKey["collections.Counter[str]"]()
+_LACK = "missing hardware"
 _OPT_IN = {"download": "--downloads", "deep": "--deep"}
 
 
@@ -42,7 +42,6 @@ def pytest_configure(config: pytest.Config) -> None:
         "deep: too long for the default run; runs with --deep",
     ):
         config.addinivalue_line("markers", line)
-    config.stash[_SKIPPED] = collections.Counter()
 
     shared: dict[str, Any] = {
         "deadline": None,
@@ -96,25 +95,23 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         lack = hardware.missing(target, devices)
         if lack:
             item.add_marker(pytest.mark.skip(reason=f"{target}: {lack}"))
+            item.user_properties.append((_LACK, f"{target}: {lack}"))
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
 
 
-def pytest_collection_finish(session: pytest.Session) -> None:
-    for item in session.items:
-        target, devices = _needs(item)
-        lack = hardware.missing(target, devices)
-        if lack:
-            session.config.stash[_SKIPPED][f"{target}: {lack}"] += 1
-
-
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
-    skipped = config.stash[_SKIPPED]
+    skipped = collections.Counter(
+        reason
+        for outcome in terminalreporter.stats.get("skipped", [])
+        for key, reason in getattr(outcome, "user_properties", [])
+        if key == _LACK
+    )
     if skipped:
         terminalreporter.section("hardware that was skipped")
         for reason, count in sorted(skipped.items()):
             terminalreporter.line(f"{count} tests for {reason}")
     report = config.getoption("--skip-report")
-    if report:
+    if report and not hasattr(config, "workerinput"):  # An xdist worker sees only its share.
         report.parent.mkdir(parents=True, exist_ok=True)
         report.write_text(json.dumps(skipped))

@@ -25,10 +25,18 @@ def pytest(session: nox.Session, package: Package, *options: str, python: str = 
     session.run(python, "-m", "pytest", tests, *options, *session.posargs, external=True)
 
 
+def over_cores(package: Package) -> list[str]:
+    """The options that spread a suite over cores, if it allows that and would share no GPU."""
+    if "pytest-xdist" not in group("test", package.path) or hardware.driver_gpus():
+        return []
+    return ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+
+
 def on_present_hardware(session: nox.Session, package: Package) -> None:
-    pytest(session, package, "--skip-report", str(_THIS_RUN / f"{package.name}.json"))
+    spread = over_cores(package)
+    pytest(session, package, *spread, "--skip-report", str(_THIS_RUN / f"{package.name}.json"))
     if not session.posargs:
-        session.run("python", "-m", "pytest", "tools/checks", "--package", package.name)
+        session.run("python", "-m", "pytest", "tools/checks", *spread, "--package", package.name)
 
 
 def on_target(session: nox.Session, package: Package, target: str) -> None:

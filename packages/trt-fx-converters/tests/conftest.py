@@ -15,17 +15,20 @@ logging.getLogger("torch.__trace").propagate = True
 logging.getLogger("torch.__trace").setLevel(logging.WARNING)
 
 MOST_MEMORY = 6 << 30
-TALLY = pytest.StashKey[dict]()
 
 
 @pytest.fixture
-def tally(pytestconfig):
-    """Counters by title, which are printed after the run."""
-    return pytestconfig.stash.setdefault(TALLY, collections.defaultdict(collections.Counter))
+def tally(record_property):
+    """Counts verdicts under a title. The totals are printed after the run."""
+    return lambda title, found: record_property("tally", (title, dict(collections.Counter(found))))
 
 
-def pytest_terminal_summary(terminalreporter, config):
-    for title, counts in config.stash.get(TALLY, {}).items():
+def pytest_terminal_summary(terminalreporter):
+    totals = collections.defaultdict(collections.Counter)
+    for report in terminalreporter.stats.get("passed", []):
+        for title, counts in (value for key, value in report.user_properties if key == "tally"):
+            totals[title].update(counts)
+    for title, counts in sorted(totals.items()):
         parts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
         terminalreporter.line(f"{title}: {counts.total()} in all; {parts}")
 

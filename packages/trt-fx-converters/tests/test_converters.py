@@ -58,7 +58,7 @@ def direct_call(name):
 
 @pytest.mark.parametrize("name", opinfo_cases.OPS)
 def test_one_sample_of_each_operator(name, tally):
-    tally["OpInfo, one sample each"].update(each.verdict for each in one_sample(name))
+    tally("OpInfo, one sample each", [each.verdict for each in one_sample(name)])
 
 
 @pytest.mark.deep
@@ -66,14 +66,14 @@ def test_one_sample_of_each_operator(name, tally):
 @pytest.mark.parametrize("sweep", SWEEPS)
 def test_all_samples(sweep, name, tally):
     dtype, limit, how = SWEEPS[sweep]
-    tally[f"OpInfo, {sweep}"].update(each.verdict for each in outcomes(name, dtype, limit, **how))
+    tally(f"OpInfo, {sweep}", [each.verdict for each in outcomes(name, dtype, limit, **how)])
 
 
 @pytest.mark.target("tensorrt")
 @pytest.mark.parametrize("name", opinfo_cases.OPS)
 def test_samples_on_a_gpu(name, tally):
     found = outcomes(name, torch.float32, 3, on_gpu=True)
-    tally["OpInfo, on the GPU"].update(each.verdict for each in found)
+    tally("OpInfo, on the GPU", [each.verdict for each in found])
 
 
 @pytest.mark.parametrize("name", CALLS)

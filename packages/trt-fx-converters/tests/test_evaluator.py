@@ -104,7 +104,7 @@ def test_onnx_cases_give_their_expected_outputs(module, tally):
         except (AssertionError, RuntimeError) as error:
             assert is_explained(case.name), f"{case.name}: {error}"
             counts["explained mismatch"] += 1
-    tally["ONNX node cases"].update(counts)
+    tally("ONNX node cases", counts)
     assert counts["right"] or module not in SAMPLE
 
 
