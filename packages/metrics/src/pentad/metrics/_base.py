@@ -218,6 +218,10 @@ class Metric(Placed, abc.ABC):
             return self._cast(self._without_samples())
         return self._cast(keep(total, self.compute(self, None, total)))
 
+    def _finish_among(self, parts: list[Any], shared: dict[int, Any]) -> Any:
+        """`_finish` in a collection, whose members keep their common work in `shared`."""
+        return self._finish(parts)
+
     def _without_samples(self) -> Any:
         return undefined(self.name)
 

@@ -106,6 +106,11 @@ class CatalogueMetric(TensorMetric):
     def _result_dtype(self) -> torch.dtype:
         return torch.float64 if self.dtype == torch.float64 else torch.float32
 
+    def _cast(self, value: Any) -> Any:
+        if isinstance(value, float) and abs(value) < 1e38:  # Beyond that, it may refuse to round.
+            return torch.scalar_tensor(value, dtype=self._result_dtype(), device=self._device)
+        return super()._cast(value)
+
     def _is_direct(self) -> bool:
         return self._is_plain and not (self._forward_hooks or self._forward_pre_hooks)
 

@@ -5,10 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pentad.metrics import _tree
+
 _CPU_CHUNK, _ACCELERATOR_CHUNK = 1 << 17, 1 << 24
+# Up to this size the calls cost more than the arithmetic, and NumPy's are cheaper than torch's.
+_FEW = 8192
 
 
 def in_double(*tensors: Tensor) -> Iterator[Sequence[Tensor]]:
@@ -32,5 +37,9 @@ def in_double(*tensors: Tensor) -> Iterator[Sequence[Tensor]]:
 def squared_distance(a: Tensor, b: Tensor) -> Tensor:
     """The sum of `(a - b)^2`."""
     flat = (a, b) if a.dim() == 1 else (a.reshape(-1), b.reshape(-1))
+    if a.is_cpu and a.numel() <= _FEW:
+        with np.errstate(all="ignore"):
+            gaps = np.subtract(_tree.to_array(flat[0]), _tree.to_array(flat[1]), dtype=np.float64)
+            return torch.from_numpy(np.array(gaps.dot(gaps)))
     first, *others = (x.sub_(y).dot(x) for x, y in in_double(*flat))
     return sum(others, first)

@@ -115,7 +115,8 @@ class MetricCollection(Combination):
 
     @staticmethod
     def compute(self: Any, data: Any, output: Any) -> Any:
-        return {name: metric._finish(output.get(name, [])) for name, metric in self.items()}
+        shared: dict[int, Any] = {}
+        return {name: m._finish_among(output.get(name, []), shared) for name, m in self.items()}
 
     def reset(self) -> None:
         for metric in self._members.values():

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 import torch
 
+from pentad.metrics import _tree
 from pentad.metrics._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._inputs import Data
 from pentad.metrics._sums import count
@@ -38,6 +39,10 @@ class CountMetric(CatalogueMetric):
         if self._task.kind != "multiclass":
             return confusion(self._task, batch)
         (preds, target, weight), size = batch, self._task.size
+        if weight is None and target.is_cpu:  # A call costs a quarter as much in NumPy.
+            given, true = preds.numpy(), target.numpy()
+            tables = np.bincount(true + size * (given == true), None, 2 * size)
+            return torch.from_numpy(tables), torch.from_numpy(np.bincount(given, None, size))
         missed_and_hit = count(torch.add(target, preds == target, alpha=size), weight, 2 * size)
         return missed_and_hit, count(preds, weight, size)
 
@@ -45,18 +50,32 @@ class CountMetric(CatalogueMetric):
     def _from_counts(self, counts: Counts) -> Any:
         """The value, given at least one sample."""
 
-    def _value(self, table: Any, predicted: Any = None) -> Any:
-        if not table.any():
-            return self._without_samples()
+    def _value(self, *statistics: Any) -> Any:
+        counts = self._counts(*statistics)
+        return self._without_samples() if counts is None else self._from_counts(counts)
+
+    def _finish_among(self, parts: list[Any], shared: dict[int, Any]) -> Any:
+        by_counts = self._is_plain and type(self)._value is CountMetric._value
+        if not (by_counts and len(parts) == 1 and parts[0]):
+            return self._finish(parts)
+        statistics = parts[0]
+        if id(statistics) not in shared:
+            shared[id(statistics)] = self._counts(*map(_tree.to_array, statistics))
+        counts = shared[id(statistics)]
+        return self._cast(self._without_samples() if counts is None else self._from_counts(counts))
+
+    def _counts(self, table: Any, predicted: Any = None) -> Counts | None:
+        if not np.count_nonzero(table):
+            return None
         table = table.astype(np.float64)
         if self._task.kind == "multiclass":
-            fn, tp = table.reshape(2, -1)
+            fn, tp = table[: self._task.size], table[self._task.size :]
             actual, fp = fn + tp, np.maximum(predicted - tp, 0)
-            return self._from_counts(Counts(tp, fp, fn, actual.sum() - actual - fp))
+            return Counts(tp, fp, fn, actual.sum() - actual - fp)
         if self._task.kind == "binary":
             table = np.stack([table[::-1], table])
         tn, fp, fn, tp = table.reshape(-1, 4).T
-        return self._from_counts(Counts(tp, fp, fn, tn))
+        return Counts(tp, fp, fn, tn)
 
 
 def confusion(task: Task, batch: Batch) -> Statistics:

@@ -18,8 +18,8 @@ from pentad.metrics._inputs import Data
 DataRange = float | tuple[float, float]
 
 # Outputs of a window filter that one matrix product gives: wider wastes work on zeros.
-_BAND = 24
-_CPU_CHUNK, _ACCELERATOR_CHUNK = 1 << 16, 1 << 23
+_BAND = 8
+_CPU_CHUNK, _ACCELERATOR_CHUNK = 3 << 15, 1 << 23
 
 
 def _range(data_range: DataRange) -> tuple[float, tuple[float, float] | None]:
@@ -32,6 +32,20 @@ def _range(data_range: DataRange) -> tuple[float, tuple[float, float] | None]:
 
 def _clamped(values: Tensor, ends: tuple[float, float] | None) -> Tensor:
     return values if ends is None else values.double().clamp(*ends)
+
+
+def _filter(
+    band: Tensor, values: Tensor, shape: tuple[int, int], strides: tuple[int, int], out: Tensor
+) -> None:
+    """Slides a window down the columns of a strided matrix, as products with a band matrix.
+
+    The result has `shape`, and starts `out`. Its rows are rounded up to a multiple of the band's.
+    """
+    (step, reach), (length, columns) = band.shape, shape
+    blocks = -(-length // step)
+    windows = values.as_strided((blocks, reach, columns), (step * strides[0], *strides))
+    result = out[: blocks * step * columns].view(blocks, step, columns)
+    torch.bmm(band.expand(blocks, step, reach), windows, out=result)
 
 
 class PeakSignalNoiseRatio(CatalogueMetric):
@@ -169,45 +183,42 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
 
     def _similarity(self, a: Tensor, b: Tensor) -> Tensor:
         """The mean of each plane. In terms of `a + b` and `a - b`, it takes four filters."""
-        # As `[..., H, map, plane, W]`, every filter is a plain matrix product.
-        maps = a.new_empty((*a.shape[1:-1], 4, len(a), a.shape[-1]), dtype=torch.float64)
-        total, gap, first, second = maps.unbind(-3)
+        planes, *outer, side = a.shape
+        band, margin = self._band.to(a.device), self._size - 1
+        # A filter reads and writes whole blocks, so each buffer ends in some zeros.
+        size = 4 * a.numel()
+        padding = _BAND * max(a.numel() // outer[0], size // side)
+        both = a.new_empty((2, size + padding), dtype=torch.float64)
+        both[:, size:] = 0
+        maps, spare = both.unbind()
+        total, gap, first, second = maps[:size].view(4, *outer, planes, side).unbind()
         first.copy_(_clamped(a, self._ends).movedim(0, -2))
         second.copy_(_clamped(b, self._ends).movedim(0, -2))
         torch.add(first, second, out=total)
         torch.sub(first, second, out=gap)
         torch.mul(total, total, out=first)
         torch.mul(gap, gap, out=second)
-        spare = torch.empty_like(maps)
-        for axis in (*range(a.dim() - 2), maps.dim() - 1):
-            maps, spare = self._filter(maps, axis, spare), maps
-        total, gap, total_variance, gap_variance = maps.unbind(-3)
+        for stride in total.stride()[:-2]:
+            _filter(band, maps, (size // stride - margin, stride), (stride, 1), spare)
+            spare[size - margin * stride : size] = 0
+            maps, spare = spare, maps
+        _filter(band, maps, (side - margin, size // side), (1, side), spare)
+
+        # Windows that ran over an edge, into the next plane or map, are cut off here.
+        inside = spare[: size // side * (side - margin)].view(-1, 4, *outer, planes)
+        for axis, length in enumerate(outer, 2):
+            inside = inside.narrow(axis, 0, length - margin)
+        total, gap, total_variance, gap_variance = inside.unbind(1)
         total_variance.sub_(total.mul_(total))
         gap_variance.sub_(gap.mul_(gap))
         scale = 1 - self._size ** -(a.dim() - 1) if self._unbiased else 1
         total += 2 * self._constants[0]
         total_variance += 2 * self._constants[1] * scale
-        above = (total - gap).mul_(total_variance - gap_variance)
-        above /= total.add_(gap).mul_(total_variance.add_(gap_variance))
-        return above.mean(-1).view(-1, len(a)).mean(0)
-
-    def _filter(self, maps: Tensor, axis: int, spare: Tensor) -> Tensor:
-        """Filters one axis into the memory of `spare`, as products with a band matrix."""
-        shape, band = list(maps.shape), self._band.to(maps.device)
-        length = shape[axis] = shape[axis] - self._size + 1
-        out = spare.view(-1)[: math.prod(shape)].view(shape)
-        if axis == maps.dim() - 1:
-            tables = [(maps.view(-1, maps.shape[-1]).T, out.view(-1, length).T)]
-        else:
-            views = (x.view(math.prod(shape[:axis]), x.shape[axis], -1) for x in (maps, out))
-            tables = list(zip(*views, strict=True))
-        for rows, filtered in tables:
-            for start in range(0, length, _BAND):
-                width = min(_BAND, length - start)
-                reach = width + self._size - 1
-                block = filtered[start : start + width]
-                torch.mm(band[:width, :reach], rows[start : start + reach], out=block)
-        return out
+        above = torch.sub(total, gap, out=maps[: total.numel()].view(total.shape))
+        above /= total.add_(gap)
+        above *= torch.sub(total_variance, gap_variance, out=total)
+        above /= total_variance.add_(gap_variance)
+        return above.mean(0).view(-1, planes).mean(0)
 
     def _value(self, *statistics: Any) -> Any:
         return self._ratio(*statistics)

@@ -60,11 +60,14 @@ class _Ratio(CountMetric):
         if self._average in ("micro", "binary"):
             above, below = (x.sum() if self._average == "micro" else x[1] for x in (above, below))
             return above / below if below else self._zero_division
-        values = np.full(len(below), self._zero_division)
-        np.divide(above, below, out=values, where=below > 0)
+        empty = below <= 0
+        values = above / np.where(empty, 1, below)
+        values[empty] = self._zero_division
         if self._average == "none":
             return values
-        covered = self._covered(counts) & ~np.isnan(values)
+        covered = self._covered(counts)
+        if math.isnan(self._zero_division):
+            covered &= ~empty
         values = values[covered]
         if self._average == "weighted":
             support = (counts.tp + counts.fn)[covered]
