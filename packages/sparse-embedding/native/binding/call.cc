@@ -122,8 +122,12 @@ std::vector<std::shared_ptr<Table>> Call::tables(size_t count) {
 }
 
 void* Call::allocate(Shape shape) {
-  const std::vector<int64_t> dims(shape.begin(), shape.end());
   const tf::Type type = output_type();
+  if (byte_size(type, shape) >= kRecycledFrom) {
+    output_tensor(held_.emplace_back(borrow_tensor(type, shape)).get());
+    return api().TensorData(held_.back().get());
+  }
+  const std::vector<int64_t> dims(shape.begin(), shape.end());
   tf::Tensor* tensor = api().AllocateOutput(context_, output_++, type, dims.data(), dims.size(),
                                             byte_size(type, shape), status_);
   check_status();
@@ -167,6 +171,11 @@ TensorPtr wrap(tf::Type type, Shape shape, void* data, void (*release)(void*, si
   return TensorPtr(api().NewTensor(type, dims.data(), dims.size(), data, byte_size(type, shape),
                                    release, argument),
                    api().DeleteTensor);
+}
+
+TensorPtr borrow_tensor(tf::Type type, Shape shape) {
+  const auto release = [](void* data, size_t bytes, void*) { give_back(data, bytes); };
+  return wrap(type, shape, borrow(byte_size(type, shape)), release, nullptr);
 }
 
 bool define(Signature signature, Effect effect, void (*compute)(void*, tf::Context*)) {

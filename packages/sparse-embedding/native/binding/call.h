@@ -119,6 +119,8 @@ class Call {
 // A tensor over `data`, which calls release(data, bytes, argument) when the last user is done.
 TensorPtr wrap(tf::Type type, Shape shape, void* data, void (*release)(void*, size_t, void*),
                void* argument);
+// An uninitialized tensor in recycled memory.
+TensorPtr borrow_tensor(tf::Type type, Shape shape);
 
 // Each list is separated by commas.
 struct Signature {

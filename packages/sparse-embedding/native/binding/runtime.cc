@@ -52,8 +52,10 @@ std::shared_ptr<Table> find_table(const std::string& handle) {
 
 void drop_table(const std::string& handle) {
   std::unique_lock lock(registry().mutex);
-  const auto dropped = registry().tables.extract(handle);
+  auto dropped = registry().tables.extract(handle);
   lock.unlock();
+  dropped = {};
+  release_kept();
 }
 
 ThreadPool& pool(size_t threads) {

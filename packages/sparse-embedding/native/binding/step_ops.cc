@@ -98,7 +98,6 @@ void emit(Call& call) {
 }
 
 void push(Call& call) {
-  constexpr std::align_val_t kAligned{64};
   const auto table = call.table();
   Gradient gradient = gradient_keys(call);
   const size_t rows = gradient.keys.size(), dim = table->config().dim;
@@ -108,9 +107,9 @@ void push(Call& call) {
   float* ticket = call.output<float>({Ledger::kTicketSize});
 
   // A tensor, so that a step with one lookup hands it to the update without a copy.
-  float* sums = static_cast<float*>(::operator new(rows * dim * sizeof(float), kAligned));
-  const auto release = [](void* data, size_t, void*) { ::operator delete(data, kAligned); };
-  gradient.owner = wrap(tf::kFloat, {rows, dim}, sums, release, nullptr);
+  const TensorPtr tensor = borrow_tensor(tf::kFloat, {rows, dim});
+  float* sums = static_cast<float*>(tf::api().TensorData(tensor.get()));
+  gradient.owner = tensor;
   gradient.values = sums;
   reduce(layout, given.data, sums, pool());
   const double norm = live_norm(gradient, dim, pool());

@@ -68,7 +68,7 @@ inline size_t owner_of(Key key, size_t workers) {
 }
 
 // How many rows ahead of its use a row is requested from memory.
-inline constexpr size_t kLookahead = 12;
+inline constexpr size_t kLookahead = 16;
 
 // Requests the start of a row; the hardware prefetcher follows a longer one by itself.
 inline void prefetch_row(const float* row, size_t width) {

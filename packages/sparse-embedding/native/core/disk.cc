@@ -3,7 +3,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -129,25 +128,25 @@ void Disk::append(const float* records, size_t count, Address* addresses) {
   credit_ += count;
 }
 
-void Disk::warm(Span<const Address> addresses) const {
-  constexpr size_t kSamples = 32;
-  bool cold = false;
-  for (size_t k = 0; k < addresses.size && !cold; k += addresses.size / kSamples + 1) {
-    char byte;
-    iovec into{&byte, 1};
-    const int descriptor = segments_[addresses[k] >> 32]->file.descriptor();
-    cold = preadv2(descriptor, &into, 1, offset(addresses[k]), RWF_NOWAIT) < 0 && errno == EAGAIN;
+// Every record outside the page cache is asked for before any is waited for.
+void Disk::read(Span<const Read> reads, size_t floats, ThreadPool& pool) const {
+  constexpr size_t kGrain = 256;
+  const size_t bytes = floats * sizeof(float);
+  Scratch<bool> done(reads.size);
+  for (const bool wait : {false, true}) {
+    pool.split(reads.size, kGrain, [&](size_t begin, size_t end) {
+      for (size_t k = begin; k < end; ++k) {
+        if (wait && done[k]) continue;
+        const File& file = segments_[reads[k].address >> 32]->file;
+        const uint64_t at = offset(reads[k].address) + sizeof(Key);
+        if (wait) {
+          file.read(at, reads[k].values, bytes);
+        } else {
+          done[k] = file.read_or_request(at, reads[k].values, bytes);
+        }
+      }
+    });
   }
-  if (!cold) return;
-  for (Address address : addresses) {
-    posix_fadvise(segments_[address >> 32]->file.descriptor(), offset(address),
-                  stride() * sizeof(float), POSIX_FADV_WILLNEED);
-  }
-}
-
-void Disk::read(Address address, float* values, size_t floats) const {
-  segments_[address >> 32]->file.read(offset(address) + sizeof(Key), values,
-                                      floats * sizeof(float));
 }
 
 void Disk::release(Address address) noexcept {

@@ -7,6 +7,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
+#include "core/thread_pool.h"
 
 namespace pentad {
 
@@ -31,16 +32,18 @@ class Disk {
   // A record is its key, for compaction to find its entry by, and then its floats.
   static constexpr size_t kKeyFloats = sizeof(Key) / sizeof(float);
   using Moved = std::function<void(Span<const Key>, Span<const Address>)>;
+  struct Read {
+    Address address;
+    float* values;
+  };
 
   Disk(const std::vector<std::string>& parents, size_t width);
 
   size_t stride() const { return kKeyFloats + width_; }
   // Writes all `count` records or, by throwing, none.
   void append(const float* records, size_t count, Address* addresses);
-  // Starts to fetch the records at once if a sample shows them outside the page cache.
-  void warm(Span<const Address> addresses) const;
-  // Reads a record's first `floats` values. Safe beside other readers.
-  void read(Address address, float* values, size_t floats) const;
+  // Reads the first `floats` values of each record. Safe beside other readers.
+  void read(Span<const Read> reads, size_t floats, ThreadPool& pool) const;
   void release(Address address) noexcept;
   // Does a share of compaction in proportion to what was written since the last one. `moved` must
   // not throw.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -43,6 +44,14 @@ void File::read(uint64_t offset, void* data, size_t bytes) const {
     if (count < 0 && errno != EINTR) fail_io("read", path_);
     if (count > 0) done += count;
   }
+}
+
+bool File::read_or_request(uint64_t offset, void* data, size_t bytes) const {
+  const iovec into{data, bytes};
+  const ssize_t count = preadv2(descriptor_, &into, 1, offset, RWF_NOWAIT);
+  if (count == ssize_t(bytes)) return true;
+  if (count >= 0 || errno == EAGAIN) posix_fadvise(descriptor_, offset, bytes, POSIX_FADV_WILLNEED);
+  return false;
 }
 
 void File::sync() const {

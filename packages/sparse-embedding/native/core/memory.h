@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/base.h"
+#include "core/recycling.h"
 
 namespace pentad {
 
@@ -59,16 +60,24 @@ class Array {
 // An uninitialized array for the length of one call.
 template <typename T>
 class Scratch {
+  static_assert(std::is_trivial_v<T>);
+
  public:
-  Scratch() = default;
-  explicit Scratch(size_t count) : items_(new T[count]), size_(count) {}
+  Scratch() : Scratch(nullptr, 0) {}
+  explicit Scratch(size_t count) : Scratch(borrow(count * sizeof(T)), count) {}
   T* data() const { return items_.get(); }
-  size_t size() const { return size_; }
+  size_t size() const { return items_.get_deleter().count; }
   T& operator[](size_t i) const { return items_[i]; }
 
  private:
-  std::unique_ptr<T[]> items_;
-  size_t size_ = 0;
+  struct GiveBack {
+    size_t count;
+    void operator()(T* items) const { give_back(items, count * sizeof(T)); }
+  };
+
+  Scratch(void* items, size_t count) : items_(static_cast<T*>(items), GiveBack{count}) {}
+
+  std::unique_ptr<T[], GiveBack> items_;
 };
 
 // Makes sure that `extra` more push_backs cannot throw, at amortized constant cost.

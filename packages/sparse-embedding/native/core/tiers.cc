@@ -130,11 +130,11 @@ void Tiers::load(Transfer& transfer, DeviceRecords given, const Edit& edit) {
   for (size_t k = 0; k < given.slots.size; ++k)
     on_device[given.slots[k]] = given.records + k * width;
   if (disk_) {
-    std::vector<Disk::Address> addresses;
+    std::vector<Disk::Read> reads;
     for (const Move& move : moves) {
-      if (move.from.tier == Tier::kDisk) addresses.push_back(move.from.at);
+      if (move.from.tier == Tier::kDisk) reads.push_back({move.from.at, move.record});
     }
-    disk_->warm(addresses);
+    disk_->read(reads, width, pool_);
   }
   pool_.split(moves.size(), row_grain(4 * width), [&](size_t begin, size_t end) {
     for (size_t k = begin; k < end; ++k) {
@@ -143,9 +143,7 @@ void Tiers::load(Transfer& transfer, DeviceRecords given, const Edit& edit) {
       if (k + kLookahead < end && moves[k + kLookahead].from.tier == Tier::kMemory) {
         prefetch_row(row(moves[k + kLookahead].from.at), row_stride_);
       }
-      if (move.from.tier == Tier::kDisk) {
-        disk_->read(move.from.at, move.record, width);
-      } else if (move.from.tier == Tier::kMemory) {
+      if (move.from.tier == Tier::kMemory) {
         copy_out(move.from.at, move.record, width);
       } else if (move.from.tier == Tier::kDevice) {
         const auto found = on_device.find(move.from.at);
@@ -199,7 +197,11 @@ void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
   pool_.split(moves.size(), grain, [&](size_t begin, size_t end) {
     for (size_t k = begin; k < end; ++k) {
       const Move& move = moves[k];
-      if (k + kLookahead < end) __builtin_prefetch(&directory_[moves[k + kLookahead].id].place);
+      if (k + kLookahead < end) {
+        const Move& ahead = moves[k + kLookahead];
+        __builtin_prefetch(&directory_[ahead.id].place);
+        if (ahead.to == Tier::kMemory) prefetch_row(row(ahead.at), row_stride_);
+      }
       if (move.to != kStays) directory_[move.id].place.move_to(move.to, move.at);
       if (move.to != Tier::kMemory) continue;
       if (move.record == nullptr) {
@@ -234,18 +236,18 @@ void Tiers::compact() {
 void Tiers::read(Span<const Place> places, Span<float* const> out, size_t floats,
                  Span<const float> on_device) const {
   const size_t width = config_.width();
-  std::vector<Disk::Address> addresses;
-  for (Place place : places) {
-    if (place.tier == Tier::kDisk) addresses.push_back(place.at);
+  std::vector<Disk::Read> reads;
+  for (size_t k = 0; k < places.size; ++k) {
+    const Place place = places[k];
+    if (place.tier == Tier::kDisk) reads.push_back({place.at, out[k]});
     if (place.tier == Tier::kDevice && (place.at + 1) * width > on_device.size) {
       throw Error(Fault::kInvalid, "a device record is missing");
     }
   }
-  if (disk_) disk_->warm(addresses);
+  if (disk_) disk_->read(reads, floats, pool_);
   pool_.split(places.size, row_grain(4 * floats), [&](size_t begin, size_t end) {
     for (size_t k = begin; k < end; ++k) {
       const Place place = places[k];
-      if (place.tier == Tier::kDisk) disk_->read(place.at, out[k], floats);
       if (place.tier == Tier::kMemory) copy_out(place.at, out[k], floats);
       if (place.tier == Tier::kDevice) copy_floats(out[k], &on_device[place.at * width], floats);
     }

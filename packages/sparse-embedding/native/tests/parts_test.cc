@@ -42,6 +42,25 @@ TEST(the_directory_matches_a_map_under_weak_hashes) {
   for (uint64_t mask : {0x0ull, 0x3ull, 0xF0000000F8000000ull}) check_directory(mask, 200, 150);
 }
 
+TEST(a_large_buffer_is_reused_once_it_is_given_back_and_never_before) {
+  ThreadPool pool(3);
+  pool.run(60, [](size_t task) {
+    std::vector<Scratch<uint8_t>> held;
+    for (size_t k = 0; k < 3; ++k) {
+      held.emplace_back(kRecycledFrom - 1 + (task + k) % 7 * 300000);
+      std::fill_n(held[k].data(), held[k].size(), 3 * task + k);
+    }
+    for (size_t k = 0; k < 3; ++k) {
+      CHECK(reinterpret_cast<uintptr_t>(held[k].data()) % 64 == 0);
+      CHECK(held[k][0] == 3 * task + k && held[k][held[k].size() - 1] == 3 * task + k);
+    }
+  });
+  Scratch<uint8_t>{kRecycledFrom}[0] = 255;
+  CHECK(Scratch<uint8_t>(kRecycledFrom)[0] == 255);
+  release_kept();
+  CHECK(Scratch<uint8_t>(kRecycledFrom)[0] == 0);
+}
+
 TEST(an_array_keeps_its_values_and_grows_with_zeros) {
   Array<uint32_t> array;
   for (size_t size = 1, filled = 0; size < 5000000; size *= 4) {
