@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import types
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -38,6 +39,19 @@ class _Anchor(keras.constraints.Constraint):
         )
 
 
+class _AnchorVariable(keras.Variable):
+    """Stands for a table among Keras's weights. Only `set_weights` has a reason to assign it."""
+
+    def assign(self, value: Any) -> Any:
+        warnings.warn(
+            f"the rows of the table {self.constraint.store.name!r} stay as they are: get_weights "
+            "and set_weights leave them out, and so does restore_best_weights. Use "
+            "ModelCheckpoint, or save_weights and load_weights",
+            stacklevel=2,
+        )
+        return super().assign(value)
+
+
 def store_of(variable: Any) -> Store | None:
     """The table that a variable stands for, if any."""
     constraint = getattr(variable, "constraint", None)
@@ -60,14 +74,11 @@ class Table(keras.layers.Layer):
         self.supports_jit = False
         self._store = store
         self._made_with = types.SimpleNamespace(**arguments)
-        with tf.device(HOST):
-            self._anchor = self.add_weight(
-                shape=(TICKET_SIZE,),
-                initializer="zeros",
-                constraint=_Anchor(store),
-                autocast=False,
-                name="rows",
+        with tf.device(HOST), keras.name_scope(self.name, caller=self):
+            self._anchor = _AnchorVariable(
+                "zeros", shape=(TICKET_SIZE,), dtype="float32", autocast=False, name="rows"
             )
+        self._anchor.constraint = _Anchor(store)
         self.built = True
 
     @property
