@@ -7,6 +7,8 @@ theme:
   font: false
   features: [navigation.tabs, navigation.indexes, content.code.copy]
 
+extra_css: [styles/tables.css]
+
 validation:
   omitted_files: warn
   anchors: warn
