@@ -7,6 +7,7 @@ otherwise. One that takes the `device` fixture runs once per target, by default 
 from __future__ import annotations
 
 import collections
+import gc
 import json
 from pathlib import Path
 from typing import Any
@@ -98,6 +99,12 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             item.user_properties.append((_LACK, f"{target}: {lack}"))
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+def pytest_collection_finish() -> None:
+    # Without this, the garbage collector walks all of the imported frameworks again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
