@@ -103,7 +103,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 def pytest_collection_finish() -> None:
     # Without this, the garbage collector walks all of the imported frameworks again and again.
-    gc.freeze()
     gc.set_threshold(50_000)
 
 
