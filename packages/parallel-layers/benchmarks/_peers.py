@@ -42,7 +42,7 @@ def _linear(values):
 
 
 def local_mlp(ours):
-    """One rank's products and activation, with no communication: the floor for any library."""
+    """One rank's matmuls and activation, with no communication: the floor for any library."""
     return nn.Sequential(_linear(_column(ours.up)), nn.GELU(), _linear(_row(ours.down)))
 
 

@@ -14,6 +14,7 @@ from torch import nn
 
 import pentad.parallel_layers as pl
 from devtools.bench import Suite, interleave
+from pentad.parallel_layers._grid import context_of
 
 ROUNDS = 31
 TRANSPORTS = {"torch": "gloo", "shm": "shared memory"}
@@ -95,7 +96,7 @@ def measure():
     models = {name: Block(512, 8, grid) for name, grid in grids().items()}
     models["megatron"] = _peers.MegatronBlock(megatron, models["shm"])
     results[BLOCK] = compare(models, (4, 128, 512), 3)
-    transport = grids()["shm"]._transport
+    transport = context_of(grids()["shm"]).transport
     return results | {label: all_reduces(transport, size) for label, size in MESSAGES.items()}
 
 
@@ -111,8 +112,8 @@ def main():
             for transport, target in zip(TRANSPORTS, targets, strict=True):
                 row(label, transport, "parallelize_module", "torch parallelize_module", target)
         for transport in TRANSPORTS:
-            note = "At most 1.2 times the time of one rank's products with no communication."
-            row(LARGE, transport, "local", "bare local products", 1 / 1.2, note)
+            note = "At most 1.2 times the time of one rank's matmuls with no communication."
+            row(LARGE, transport, "local", "bare local matmuls", 1 / 1.2, note)
         for label in (SMALL, LARGE, BLOCK):
             note = "Megatron's column and row layers on gloo, around the same torch kernels."
             for transport, target in [("torch", None), ("shm", 1.0)]:

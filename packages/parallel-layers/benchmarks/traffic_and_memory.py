@@ -13,8 +13,8 @@ import torch
 from devtools.bench import Suite
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from measure import measured_and_planned, step
-from oracle import ALONE, Setup
+from support.measure import measured_and_planned, step
+from support.oracle import ALONE, Setup
 
 UNEVEN = {"dim": 72, "num_heads": 9, "num_kv_heads": 3, "hidden_dim": 130, "vocab_size": 101}
 EVEN = {"dim": 256, "num_heads": 8, "hidden_dim": 1024, "layers": 4, "vocab_size": 4096}
@@ -37,12 +37,13 @@ def main():
         for setup in [*eight, *setups(64, (8, 8), (4, 4, 4))]:
             sent, _, estimate = measured_and_planned(setup, 17, 3, UNEVEN | FLOAT32)
             suite.figure(
-                f"bytes sent less bytes planned, {label(setup)}, {setup.world_size} ranks",
-                abs(sent - estimate.bytes_sent),
+                f"bytes sent, {label(setup)}, {setup.world_size} ranks",
+                sent,
                 "B",
-                at_most=0,
+                at_least=estimate.bytes_sent,
+                at_most=estimate.bytes_sent,
                 peer="plan",
-                note=f"A one-block model with uneven shards; {sent:,} B on the worst rank.",
+                note="The worst rank of a one-block model with uneven shards, against plan.",
             )
         _, alone = step(ALONE, 8, 64, EVEN | FLOAT32)
         for setup in eight:

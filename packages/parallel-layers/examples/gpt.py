@@ -125,10 +125,10 @@ def main():
         folder = options.folder or Path(scratch)
         torchrun(2, "--mode", "1d", "--steps", options.steps * 5 // 6, "--folder", folder)
         torchrun(4, "--mode", options.mode, "--steps", options.steps, "--folder", folder)
-        divided = json.loads((folder / "losses.json").read_text())
+        sharded = json.loads((folder / "losses.json").read_text())
     print("\nOne process, without a stop:")
-    gap = max(abs(a - b) for a, b in zip(divided, train(None, len(divided)), strict=True))
-    print(f"\nLoss {divided[0]:.2f} to {divided[-1]:.2f}; the curves differ by at most {gap:.1e}.")
+    gap = max(abs(a - b) for a, b in zip(sharded, train(None, len(sharded)), strict=True))
+    print(f"\nLoss {sharded[0]:.2f} to {sharded[-1]:.2f}; the curves differ by at most {gap:.1e}.")
     if gap > 1e-6:
         sys.exit("That is more than rounding explains.")
 

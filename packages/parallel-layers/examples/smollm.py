@@ -22,11 +22,11 @@ import pentad.parallel_layers as pl
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LESSONS = {
     "What is Pentad?": "Pentad is five libraries for training and shipping models.",
-    "What does a grid do?": "A grid divides the layers of a model among ranks.",
+    "What does a grid do?": "A grid shards the layers of a model among ranks.",
 }
 
 
-def load_divided(folder, grid):
+def load_sharded(folder, grid):
     with torch.device("meta"):
         config = AutoConfig.from_pretrained(folder)
         model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
@@ -34,7 +34,7 @@ def load_divided(folder, grid):
 
 
 def fine_tune(model, folder, steps, device="cpu"):
-    """Nothing in here knows whether the model is divided."""
+    """Nothing in here knows whether the model is sharded."""
     tokenizer = AutoTokenizer.from_pretrained(folder, padding_side="right")
     chats = [
         [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
@@ -74,7 +74,7 @@ def main():
     folder = snapshot_download(MODEL, allow_patterns=files, ignore_patterns=["*/*"])
     if under_torchrun():
         grid = pl.Grid(options.mode, seed=0)
-        result = fine_tune(load_divided(folder, grid), folder, options.steps, grid.device)
+        result = fine_tune(load_sharded(folder, grid), folder, options.steps, grid.device)
         if grid.rank == 0:
             show(grid, result)
             if options.report:

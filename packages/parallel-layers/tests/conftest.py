@@ -1,10 +1,19 @@
 import pytest
 import torch
-from processes import stop_processes
+from support.processes import preload, stop_processes
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _ranks():
+def _ranks(request):
     torch.set_num_threads(1)
+    wanted = any("transformers" in item.fixturenames for item in request.session.items)
+    # Transformers may start CUDA when it is imported, and a fork could then not use it.
+    if wanted and not torch.cuda.device_count():
+        preload(["transformers.models.llama.modeling_llama"])
     yield
     stop_processes()
+
+
+@pytest.fixture(scope="session")
+def transformers():
+    return pytest.importorskip("transformers")

@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from oracle import EVERY_MODE, F64, Setup, matches, randn
-from threads import on_threads
+from support.oracle import EVERY_MODE, F64, Setup, matches, randn
+from support.threads import on_threads
 from torch import nn
 
 import pentad.parallel_layers as pl

@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.distributed as dist
-from oracle import Setup
-from processes import on_processes
+from support.oracle import Setup
+from support.processes import on_processes
 from torch import nn
 
 import pentad.parallel_layers as pl

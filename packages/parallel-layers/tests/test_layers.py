@@ -2,15 +2,16 @@
 
 import pytest
 import torch
-from catalogue import CASES, draw
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import ALONE, EVERY_MODE, Setup, matches
-from processes import on_processes
-from strategies import setups
-from threads import on_threads
+from support.catalogue import CASES, draw
+from support.oracle import ALONE, EVERY_MODE, Setup, matches
+from support.processes import on_processes
+from support.strategies import setups
+from support.threads import on_threads
 
 import pentad.parallel_layers as pl
+from pentad.parallel_layers._grid import context_of
 
 
 def check(setup, names, seed):
@@ -35,21 +36,34 @@ def test_every_layer_on_real_processes(setup, transport):
     on_processes(setup.world_size, check, setup, list(CASES), len(transport))
 
 
-@pytest.mark.target("cuda", devices=2)
-@pytest.mark.parametrize("mode", ["1d", "2d", "2.5d", "3d"])
-def test_every_layer_on_nccl(mode):
-    shapes = {"1d": [(2,)], "2d": [(1, 2), (2, 1), (2, 2)]}.get(
-        mode, [(2, 1, 1), (1, 2, 1), (2, 2, 2)]
-    )
-    for setup in (Setup(mode, shape, device="cuda") for shape in shapes):
-        for seed in range(5 * (setup.world_size <= torch.cuda.device_count())):
-            on_processes(setup.world_size, check, setup, list(CASES), seed)
+ON_NCCL = [
+    Setup("1d", (2,)),
+    Setup("1d", (2,), sequence_parallel=True),
+    *(Setup("2d", shape) for shape in [(1, 2), (2, 1), (2, 2)]),
+    *(Setup(mode, shape) for mode in ("2.5d", "3d") for shape in [(2, 1, 1), (1, 2, 1), (2, 2, 2)]),
+]
+
+
+def check_on_gpu(setup, seed):
+    setup = setup._replace(device="cuda")
+    check(setup, list(CASES), seed)
+    return type(context_of(setup.grid()).transport).__name__
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [pytest.param(s, marks=pytest.mark.target("cuda", devices=s.world_size)) for s in ON_NCCL],
+    ids=str,
+)
+def test_every_layer_on_nccl(setup):
+    for seed in range(5):
+        assert set(on_processes(setup.world_size, check_on_gpu, setup, seed)) == {"NcclTransport"}
 
 
 @pytest.mark.target("cuda")
-def test_every_layer_on_one_gpu():
-    for size in (1, 2):  # two ranks on one GPU pass their messages through gloo
-        on_processes(size, check, Setup("1d", (size,), device="cuda"), list(CASES), 0)
+@pytest.mark.parametrize("size", [1, 2])  # two ranks on one GPU pass their messages through gloo
+def test_every_layer_on_one_gpu(size):
+    on_processes(size, check_on_gpu, Setup("1d", (size,)), 0)
 
 
 def initial_weights(setup):

@@ -1,26 +1,28 @@
 """Linear and Classifier equal their dense twins."""
 
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import example, given
 from hypothesis import strategies as st
-from oracle import EVERY_MODE, F64, Setup, close, matches, randn
-from processes import on_processes
-from strategies import leading, setups, sizes
-from threads import on_threads
+from support.oracle import EVERY_MODE, F64, Setup, close, matches, randn
+from support.processes import on_processes
+from support.strategies import leading, setups, sizes
+from support.threads import on_threads
 from torch import nn
 from torch.distributed.tensor import DTensor, Partial
 
 import pentad.parallel_layers as pl
 
-KINDS = [None, "column", "row", "divided classes", "whole classes"]
+KINDS = [None, "column", "row", "sharded classes", "whole classes"]
 
 
 def build(kind, inputs, outputs, bias):
     if kind in (None, "column", "row"):
         return pl.Linear(inputs, outputs, bias, split=kind, **F64)
-    limit = outputs - (kind == "divided classes")
+    limit = outputs - (kind == "sharded classes")
     return pl.Classifier(inputs, outputs, bias=bias, vocab_parallel_limit=limit, **F64)
 
 
@@ -101,7 +103,7 @@ def test_skip_bias_add_returns_a_bias_that_completes_the_result(setup):
             on_threads(setup.world_size, check_options, setup, split, gather_output)
 
 
-def check_foreign_layouts():
+def check_other_layouts():
     first, second = Setup("2d", (2, 2)).grid(), Setup("1d", (4,)).grid()
     model = nn.Sequential(pl.Linear(3, 5, grid=first, **F64), pl.Linear(5, 3, grid=second, **F64))
 
@@ -114,7 +116,7 @@ def check_foreign_layouts():
 
 
 def test_a_layer_takes_partial_sums_and_the_outputs_of_another_grid():
-    on_threads(4, check_foreign_layouts)
+    on_threads(4, check_other_layouts)
 
 
 def shard_sizes(setup):
@@ -141,11 +143,13 @@ def pair_traffic(shape, tokens, width, hidden):
 
 @pytest.mark.parametrize("shape", [(2, 2, 2), (1, 4, 2), (2, 3, 2)])
 def test_a_column_row_pair_sends_what_the_formula_says(shape):
-    (a, n, k), tokens, width, hidden = shape, 24, 12, 48
+    token_ranks, hidden_ranks, width_ranks = shape
+    ranks, tokens, width, hidden = math.prod(shape), 24, 12, 48
 
-    def elements(n, k, inputs, outputs):
-        terms = 3 * (n - 1) * tokens * inputs, 3 * (a - 1) * inputs * outputs
-        return (sum(terms) + 2 * (k - 1) * tokens * outputs) // (a * n * k)
+    def elements(inputs, input_ranks, outputs, output_ranks):
+        activations = 3 * (output_ranks - 1) * inputs + 2 * (input_ranks - 1) * outputs
+        return (tokens * activations + 3 * (token_ranks - 1) * inputs * outputs) // ranks
 
-    expected = 4 * (elements(n, k, width, hidden) + elements(k, n, hidden, width))
-    assert set(on_threads(a * n * k, pair_traffic, shape, tokens, width, hidden)) == {expected}
+    up = elements(width, width_ranks, hidden, hidden_ranks)
+    down = elements(hidden, hidden_ranks, width, width_ranks)
+    assert set(on_threads(ranks, pair_traffic, shape, tokens, width, hidden)) == {4 * (up + down)}

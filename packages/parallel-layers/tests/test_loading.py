@@ -4,17 +4,21 @@ import json
 
 import pytest
 import torch
-from foreign import inputs_for, perturbed, transformer
-from models import transformer as our_transformer
-from oracle import ALONE, EVERY_MODE, F64, Setup, close, randn
-from processes import on_processes
-from safetensors.torch import save_file
+from support.existing_models import inputs_for, needs_transformers, perturbed, transformer
+from support.models import transformer as our_transformer
+from support.oracle import ALONE, EVERY_MODE, F64, Setup, close, randn
+from support.processes import on_processes
 from torch import nn
 
 import pentad.parallel_layers as pl
 
 NAMES = ["GPT2LMHeadModel", "LlamaForCausalLM", "BertForMaskedLM", "ViTForImageClassification"]
 SQUARE = Setup("2d", (2, 2), transport="auto")
+
+
+@pytest.fixture
+def save_file():
+    return pytest.importorskip("safetensors.torch").save_file
 
 
 def whole_state(model):
@@ -57,7 +61,8 @@ def from_scratch(setup, name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_foreign_meta_model_is_initialised_its_own_way_and_alike_in_every_mode(name):
+@needs_transformers
+def test_a_transformers_meta_model_is_initialized_its_own_way_and_alike_in_every_mode(name):
     state, logits = on_processes(4, from_scratch, SQUARE, name)[-1]
     torch.testing.assert_close((state, logits), from_scratch(ALONE, name), rtol=0, atol=1e-6)
     for key, expected in transformer(name).state_dict().items():
@@ -75,10 +80,10 @@ def test_tensors_that_already_have_values_keep_them():
     assert model[2].running_var.tolist() == [1, 1, 1]
 
 
-def test_a_tensor_that_nothing_initialises_is_named():
+def test_a_tensor_that_nothing_initializes_is_named():
     model = nn.Sequential(pl.Linear(2, 2, device="meta"))
     model.gain = nn.Parameter(torch.ones(2, device="meta"))
-    with pytest.raises(ValueError, match="nothing initialises gain"):
+    with pytest.raises(ValueError, match="nothing initializes gain"):
         pl.materialize(model)
     assert model.gain.is_meta
 
@@ -94,6 +99,7 @@ def loaded_logits(setup, name, folder):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("name", "shard"), list(zip(NAMES, ["1GB", "2KB"] * 2, strict=True)))
+@needs_transformers
 def test_slices_load_from_what_transformers_saved(name, shard, tmp_path):
     dense = perturbed(transformer(name))
     dense.save_pretrained(tmp_path, max_shard_size=shard)
@@ -105,6 +111,7 @@ def test_slices_load_from_what_transformers_saved(name, shard, tmp_path):
         close(logits, expected, tolerance=1e-6)
 
 
+@needs_transformers
 def test_weights_of_a_base_model_load_beneath_a_new_head(tmp_path):
     dense = perturbed(transformer(NAMES[2]))
     dense.bert.save_pretrained(tmp_path)
@@ -117,7 +124,7 @@ def test_weights_of_a_base_model_load_beneath_a_new_head(tmp_path):
     assert model.cls.predictions.transform.LayerNorm.weight.tolist() == [1] * 12
 
 
-def test_loose_files_of_another_dtype_load_and_a_spare_tensor_is_reported(tmp_path):
+def test_loose_files_of_another_dtype_load_and_a_spare_tensor_is_reported(save_file, tmp_path):
     save_file({"weight": randn(2, 3).half()}, tmp_path / "a.safetensors")
     save_file({"bias": randn(2), "spare": randn(1)}, tmp_path / "b.safetensors")
     with pytest.warns(UserWarning, match="does not use spare"):
@@ -126,7 +133,7 @@ def test_loose_files_of_another_dtype_load_and_a_spare_tensor_is_reported(tmp_pa
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_an_index_that_an_editor_saved_again_loads(encoding, tmp_path):
+def test_an_index_that_an_editor_saved_again_loads(encoding, save_file, tmp_path):
     save_file({"weight": randn(2, 3)}, tmp_path / "a.safetensors")
     index = json.dumps({"weight_map": {"weight": "a.safetensors"}}, indent=2)
     (tmp_path / "model.safetensors.index.json").write_text(index, encoding, newline="\r\n")
@@ -147,7 +154,9 @@ def test_an_index_that_an_editor_saved_again_loads(encoding, tmp_path):
         ("index.json", FileNotFoundError, "lists gone.safetensors"),
     ],
 )
-def test_unusable_weights_are_refused_before_the_model_changes(name, error, message, tmp_path):
+def test_unusable_weights_are_refused_before_the_model_changes(
+    name, error, message, save_file, tmp_path
+):
     (tmp_path / "empty").mkdir()
     save_file({"weight": randn(2, 4)}, tmp_path / "wide.safetensors")
     (tmp_path / "cut.safetensors").write_bytes((tmp_path / "wide.safetensors").read_bytes()[:-8])

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from oracle import Setup, close, randint, randn
-from strategies import leading, setups, sizes
-from threads import on_threads
+from support.oracle import Setup, close, randint, randn
+from support.strategies import leading, setups, sizes
+from support.threads import on_threads
 from torch.distributed.tensor import Shard, distribute_tensor
 
 import pentad.parallel_layers as pl
@@ -23,12 +23,12 @@ def by_class(grid, logits):
 
 def accuracy(setup, logits, target):
     grid = setup.grid()
-    divided = (
+    sharded = (
         by_class(grid, logits)
         if setup.mode == "1d" and logits.ndim == 2
         else grid.distribute(logits)
     )
-    return pl.Accuracy(grid=grid)(divided, target)
+    return pl.Accuracy(grid=grid)(sharded, target)
 
 
 @given(setups, leading, sizes, st.integers(0, 100))

@@ -5,15 +5,22 @@ import copy
 import pytest
 import torch
 import torch.distributed as dist
-from foreign import TRANSFORMERS, Zoo, inputs_for, perturbed, same_results, transformer
-from oracle import ALONE, EVERY_MODE, Setup, close, randint, randn
-from processes import on_processes
+from support.existing_models import (
+    TRANSFORMERS,
+    Zoo,
+    inputs_for,
+    needs_transformers,
+    perturbed,
+    same_results,
+    transformer,
+)
+from support.oracle import ALONE, EVERY_MODE, Setup, close, randint, randn
+from support.processes import on_processes
 from torch import nn
 
 import pentad.parallel_layers as pl
 
 MAIN = ["GPT2LMHeadModel", "LlamaForCausalLM", "BertForMaskedLM", "ViTForImageClassification"]
-# Importing Transformers takes each rank seconds, so the default run keeps to one set of four.
 FOUR = [Setup("1d", (4,)), Setup("2d", (2, 2)), Setup("2.5d", (2, 1, 2)), Setup("3d", (2, 2, 1))]
 MORE = [pytest.param(setup, marks=pytest.mark.deep) for setup in EVERY_MODE[1:]]
 
@@ -37,14 +44,17 @@ def check_transformers(setup, names, options):
 
 
 @pytest.mark.parametrize("setup", [ALONE, *FOUR, *MORE], ids=str)
+@needs_transformers
 def test_gpt2_llama_bert_and_vit_in_every_mode(setup):
     run(setup, check_transformers, MAIN, {})
 
 
+@needs_transformers
 def test_other_families_and_a_model_that_is_not_recognised():
     run(FOUR[0], check_transformers, [name for name in TRANSFORMERS if name not in MAIN], {})
 
 
+@needs_transformers
 def test_eager_attention():
     run(FOUR[0], check_transformers, MAIN, {"attn_implementation": "eager"})
 
@@ -83,6 +93,7 @@ def block_traffic(setup, name, path, options):
         (MAIN[3], "vit.layers.0", {"num_attention_heads": 4}, 2),
     ],
 )
+@needs_transformers
 def test_a_recognised_pair_sends_one_all_reduce(name, path, options, sums):
     sent, width = run(FOUR[0], block_traffic, name, path, options)
     assert sent == sums * (2 * 3 * 20 * width * 8 // 4)
@@ -100,6 +111,7 @@ def check_generation(setup, name):
 
 
 @pytest.mark.parametrize("name", MAIN[:2])
+@needs_transformers
 def test_generation_with_a_cache_follows_rank_zero(name):
     run(FOUR[0], check_generation, name)
 
@@ -126,6 +138,7 @@ def check_inspection(setup, name):
 
 
 @pytest.mark.parametrize("name", MAIN)
+@needs_transformers
 def test_attention_weights_hooks_and_head_masks_see_whole_tensors(name):
     run(FOUR[0], check_inspection, name)
 
@@ -143,9 +156,10 @@ def training_gradients(setup, name, recompute):
 
 
 @pytest.mark.parametrize("name", MAIN[:3])
+@needs_transformers
 def test_a_models_own_dropout_is_the_same_in_every_mode_and_when_recomputed(name):
     expected, limit = run(ALONE, training_gradients, name, None), tolerance(name)
-    for setup, recompute in zip(FOUR, (None, False, True, False), strict=False):
+    for setup, recompute in zip(FOUR, (None, False, True, False), strict=True):
         actual = run(setup, training_gradients, name, recompute)
         torch.testing.assert_close(actual, expected, rtol=limit, atol=limit)
 

@@ -7,12 +7,12 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from measure import measured_and_planned, step
-from oracle import ALONE, EVERY_MODE, Setup
-from strategies import setups, sizes
+from support.measure import measured_and_planned, step
+from support.oracle import ALONE, EVERY_MODE, Setup
+from support.strategies import setups, sizes
 
 import pentad.parallel_layers as pl
-from pentad.parallel_layers._plan_command import main
+from pentad.parallel_layers._planner._cli import main
 
 SMALL = {"dim": 8, "num_heads": 2, "batch_size": 2, "seq_len": 4}
 
@@ -72,7 +72,7 @@ def test_a_rank_of_a_cube_keeps_at_most_a_sixth_of_what_one_process_does():
     assert kept <= step(ALONE, 8, 12, LARGER)[1] / 6
 
 
-def test_step_time_adds_up_products_bytes_and_latency():
+def test_step_time_adds_up_matmuls_bytes_and_latency():
     link = {"bandwidth": 100.0, "latency": 0.5, "flops": 1000.0}
     (one,) = (e for e in pl.plan(2, **SMALL, **link) if e.mode == "1d" and not e.sequence_parallel)
     tokens, dim = 8, 8

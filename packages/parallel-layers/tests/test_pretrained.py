@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from oracle import close, randint, randn
+from support.oracle import close, randint, randn
 
 import pentad.parallel_layers as pl
 
-pytestmark = pytest.mark.download
+pytestmark = [pytest.mark.download, pytest.mark.usefixtures("transformers")]
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

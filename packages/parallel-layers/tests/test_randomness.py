@@ -5,10 +5,10 @@ import math
 import pytest
 import torch
 from hypothesis import given
-from oracle import ALONE, EVERY_MODE, F64, Setup, randn
-from processes import on_processes
-from strategies import leading, setups, sizes
-from threads import on_threads
+from support.oracle import ALONE, EVERY_MODE, F64, Setup, randn
+from support.processes import on_processes
+from support.strategies import leading, setups, sizes
+from support.threads import on_threads
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 

@@ -8,9 +8,9 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
-from models import transformer
-from oracle import ALONE, EVERY_MODE, F64, Setup, close, randint, randn
-from processes import on_processes
+from support.models import transformer
+from support.oracle import ALONE, EVERY_MODE, F64, Setup, close, randint, randn
+from support.processes import on_processes
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.distributed.device_mesh import init_device_mesh
@@ -144,16 +144,16 @@ def test_bfloat16_autocast_stays_within_its_rounding(setup, device):
     assert (gradient - expected).norm() < 3e-2 * expected.norm()
 
 
-def replicated(mode, ranks, fsdp, foreign=False):
+def replicated(mode, ranks, fsdp, parallelized=False):
     """Two steps, with each of two replicas on half the batch."""
     ids, mesh = randint(VOCABULARY, 4, 5), None
     if mode:
         mesh = init_device_mesh("cpu", (2, ranks), mesh_dim_names=("data", "tensor"))
         ids = ids.chunk(2)[mesh["data"].get_local_rank()]
-    torch.manual_seed(dist.get_rank() if mode and not foreign else 0)
+    torch.manual_seed(dist.get_rank() if mode and not parallelized else 0)
     grid = pl.Grid(mode, mesh=mesh and mesh["tensor"])
     model, criterion = build(grid, dropout=0)
-    if foreign:
+    if parallelized:
         layers = nn.Embedding(VOCABULARY, 6), nn.LayerNorm(6), nn.Linear(6, 7), nn.Linear(7, 13)
         model = pl.parallelize(nn.Sequential(*layers).double(), grid)
     if mode and fsdp:
@@ -171,7 +171,7 @@ def replicated(mode, ranks, fsdp, foreign=False):
 
 
 @pytest.mark.parametrize(
-    ("mode", "ranks", "fsdp", "foreign"),
+    ("mode", "ranks", "fsdp", "parallelized"),
     [
         ("1d", 2, True, False),
         ("1d", 2, True, True),
@@ -179,6 +179,8 @@ def replicated(mode, ranks, fsdp, foreign=False):
         ("3d", 4, False, False),
     ],
 )
-def test_replicas_on_another_mesh_axis_equal_one_process(mode, ranks, fsdp, foreign):
-    weights = on_processes(2 * ranks, replicated, mode, ranks, fsdp, foreign)[-1]
-    torch.testing.assert_close(weights, replicated(None, 1, False, foreign), rtol=0, atol=1e-10)
+def test_replicas_on_another_mesh_axis_equal_one_process(mode, ranks, fsdp, parallelized):
+    weights = on_processes(2 * ranks, replicated, mode, ranks, fsdp, parallelized)[-1]
+    torch.testing.assert_close(
+        weights, replicated(None, 1, False, parallelized), rtol=0, atol=1e-10
+    )

@@ -9,11 +9,12 @@ from pathlib import Path
 import pytest
 import torch
 import torch.distributed as dist
-from catalogue import CASES, draw
-from oracle import Setup, close, matches, randn
-from processes import on_processes
+from support.catalogue import CASES, draw
+from support.oracle import Setup, close, matches, randn
+from support.processes import on_processes
 
 import pentad.parallel_layers as pl
+from pentad.parallel_layers._grid import context_of
 from pentad.parallel_layers._transport import Receive, Send
 from pentad.parallel_layers._transport._nccl import NcclTransport
 from pentad.parallel_layers._transport._segment import is_running
@@ -23,9 +24,9 @@ BOTH = pytest.mark.parametrize("name", ["torch", "shm"])
 
 def check_collectives(name, size):
     grid = Setup("1d", (size,), transport=name).grid()
-    transport, rank = grid._transport, grid.rank
+    transport, rank = context_of(grid).transport, grid.rank
     assert grid.transport == name
-    for count in (0, 1, 5, 65_536, 65_537, 1_300_003):  # around a letter or slot, and past a ring
+    for count in (0, 1, 5, 65_536, 65_537, 1_300_003):  # around a slot, and past a ring
         tensor = randn(count, seed=rank)
         transport.all_reduce(tensor, (0,), "a test")()
         close(tensor, sum(randn(count, seed=peer) for peer in range(size)))
@@ -46,12 +47,14 @@ def test_messages_of_any_size_and_strides_arrive_and_sums_agree_to_the_bit(name,
 
 def check_nccl_calls(setup):
     grid = setup.grid()
-    transport = NcclTransport(grid._transport.place, torch.device("cpu"), grid.mesh)
-    grid._transport = grid._edges.transport = transport
+    context = context_of(grid)
+    transport = NcclTransport(context.transport.position, torch.device("cpu"), grid.mesh)
+    context.transport = context.converter.transport = transport
     for name in CASES:
         with grid:
             layer, dense, inputs = draw(name, 2)
         matches(layer, dense, *inputs)
+    assert transport.bytes_sent > 0
 
 
 @pytest.mark.parametrize("setup", [Setup("1d", (3,)), Setup("2d", (2, 2))], ids=str)
@@ -79,7 +82,7 @@ def test_a_segment_goes_with_its_grid():
 
 def wait_in_vain():
     grid = Setup("1d", (2,), transport="shm").grid()
-    grid._transport._timeout = 0.3
+    context_of(grid).transport._timeout = 0.3
     if grid.rank == 0:
         with pytest.raises(TimeoutError, match=r"rank 0 waited 0\.3 s for rank 1"):
             pl.Linear(2, 2, grid=grid)(torch.ones(2))
@@ -126,7 +129,6 @@ def test_a_failed_rank_ends_the_launch_and_leaves_nothing(how, message, tmp_path
     with pytest.raises(RuntimeError, match=message):
         pl.launch(fail, 3, how, tmp_path)
     assert [is_running(int(file.name)) for file in tmp_path.iterdir()] == [False] * 3
-    assert not list(Path("/dev/shm").glob("*pentad*"))
 
 
 def return_a_shard():

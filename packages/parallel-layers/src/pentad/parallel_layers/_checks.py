@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -91,9 +92,15 @@ def broadcasts(name: str, value: torch.Tensor, shape: Sequence[int], advice: str
         )
 
 
-def heads(
-    dim: int, num_heads: int, num_kv_heads: int | None, head_dim: int | None
-) -> tuple[int, int, int]:
+class Heads(NamedTuple):
+    """The sizes of multi-head or grouped-query attention."""
+
+    num_heads: int
+    num_kv_heads: int
+    head_dim: int
+
+
+def heads(dim: int, num_heads: int, num_kv_heads: int | None, head_dim: int | None) -> Heads:
     """Return the three sizes of attention, with their defaults."""
     num_heads = positive_int("num_heads", num_heads)
     num_kv_heads = positive_int("num_kv_heads", num_heads if num_kv_heads is None else num_kv_heads)
@@ -102,7 +109,7 @@ def heads(
     if head_dim is None and dim % num_heads:
         raise ValueError(f"dim={dim} is not a multiple of num_heads={num_heads}; or pass head_dim")
     head_dim = positive_int("head_dim", dim // num_heads if head_dim is None else head_dim)
-    return num_heads, num_kv_heads, head_dim
+    return Heads(num_heads, num_kv_heads, head_dim)
 
 
 def indices(name: str, value: torch.Tensor, size_name: str, size: int) -> None:

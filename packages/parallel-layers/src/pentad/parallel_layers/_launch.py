@@ -14,20 +14,27 @@ from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import FileStore
 from torch.distributed.tensor import DTensor
 
 from . import _checks
+from ._torch_compat import SLOW_IMPORTS, FileStore
 
 _T = TypeVar("_T")
 
-# Imported once, by the fork server. torch's optimizers import dynamo, which takes seconds.
-_PRELOAD = ["pentad.parallel_layers", "torch._dynamo", "torch.distributed.checkpoint"]
+# Imported once, by the fork server.
+_PRELOAD = ["pentad.parallel_layers", *SLOW_IMPORTS]
 _GRACE_SECONDS = 2.0
+
+
+class _Report(NamedTuple):
+    """What a rank returned, or else its traceback."""
+
+    succeeded: bool
+    value: Any
 
 
 def launch(fn: Callable[..., _T], world_size: int, *args: Any) -> list[_T]:
@@ -144,9 +151,9 @@ def _run_rank(
     try:
         _join(rank, world_size, folder, environment)
         fn, args = pickle.loads(Path(folder, "job").read_bytes())
-        _ResultPickler(report).dump((True, fn(*args)))
+        _ResultPickler(report).dump(_Report(True, fn(*args)))
     except BaseException:
-        report, patience = io.BytesIO(pickle.dumps((False, traceback.format_exc()))), None
+        report, patience = io.BytesIO(pickle.dumps(_Report(False, traceback.format_exc()))), None
     sys.stdout.flush()
     sys.stderr.flush()
     pipe.send_bytes(report.getbuffer())

@@ -1,6 +1,6 @@
-"""Moves tensors between the ranks of a mesh, and counts the bytes."""
+"""Moves tensors between the ranks of a mesh, on gloo, NCCL or shared memory, and counts bytes."""
 
-from ._base import Alone, Receive, Send, Transport, Wait
+from ._interface import Receive, Send, SingleProcessTransport, Transport
 from ._select import connect
 
-__all__ = ["Alone", "Receive", "Send", "Transport", "Wait", "connect"]
+__all__ = ["Receive", "Send", "SingleProcessTransport", "Transport", "connect"]

@@ -3,26 +3,36 @@
 gloo's collectives refuse uneven shards and abort the process when sizes disagree. Its plain sends
 do neither, and skip a hop through its worker thread.
 
-An exchange sends each peer one letter, which starts with a header. Every message costs a handshake
-between threads, so tensors travel inside the letter if they fit, and else follow it one by one.
+An exchange sends each peer one message, which starts with a header. Every message costs a handshake
+between threads, so tensors travel inside it if they fit, and else follow it one by one.
 """
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from .._layout import Place
-from ._base import HEADER, Receive, Send, Transport, Wait
+from .._sharding import MeshPosition
+from .._torch_compat import default_group
+from ._interface import HEADER, Receive, Send, Transport, Wait
 
-_Message = TypeVar("_Message", Send, Receive)
+_Transfer = TypeVar("_Transfer", Send, Receive)
 
 # Far above the tags that programs choose for their own messages.
-_LETTER_TAG = 1 << 30
-# A letter is received into a buffer of the largest size. Only on Linux is gloo known to allow that.
-_ROOM = (512 << 10) * (sys.platform == "linux")
+_HEADER_TAG = 1 << 30
+# A message is received into a buffer of the largest size. gloo is known to allow that on Linux.
+_INLINE_BYTES = (512 << 10) * (sys.platform == "linux")
+
+
+class _Posted(NamedTuple):
+    """A peer's message that is on its way into `buffer`, and the header that it must have."""
+
+    peer: int
+    header: bytes
+    buffer: torch.Tensor
+    work: dist.Work
 
 
 class GlooTransport(Transport):
@@ -30,41 +40,41 @@ class GlooTransport(Transport):
 
     name = "torch"
 
-    def __init__(self, place: Place, device: torch.device, ranks: Sequence[int]) -> None:
-        super().__init__(place, device)
+    def __init__(self, position: MeshPosition, device: torch.device, ranks: Sequence[int]) -> None:
+        super().__init__(position, device)
         self._ranks = ranks
 
     def _start(self, sends: Sequence[Send], receives: Sequence[Receive], what: str) -> Wait:
-        group = dist.distributed_c10d._get_default_group()
+        group = default_group()
         ranks, label = self._ranks, what.encode()
-        letters, works = [], []
+        messages, works = [], []
         staged: dict[int, torch.Tensor] = {}
-        for peer, size, messages in _by_peer(receives):
-            letter = _bytes(HEADER.size + _ROOM)
-            work = group.recv([letter], ranks[peer], _LETTER_TAG)
-            letters.append((peer, HEADER.pack(size, label), letter, work))
-            if size <= _ROOM:
-                staged.update(zip(map(id, messages), _enclosures(letter, messages), strict=True))
+        for peer, size, transfers in _by_peer(receives):
+            message = _bytes(HEADER.size + _INLINE_BYTES)
+            work = group.recv([message], ranks[peer], _HEADER_TAG)
+            messages.append(_Posted(peer, HEADER.pack(size, label), message, work))
+            if size <= _INLINE_BYTES:
+                staged.update(zip(map(id, transfers), _payloads(message, transfers), strict=True))
                 continue
-            for receive in messages:
+            for receive in transfers:
                 buffer = receive.tensor
                 if receive.combine or not (buffer.is_cpu and buffer.is_contiguous()):
                     buffer = staged[id(receive)] = buffer.new_empty(buffer.shape, device="cpu")
                 works.append(group.recv([buffer], ranks[peer], _tag(buffer)))
         for peer, size, outgoing in _by_peer(sends):
-            enclosed = size <= _ROOM
-            letter = _bytes(HEADER.size + size * enclosed)
-            HEADER.pack_into(letter.numpy().data, 0, size, label)
-            for room, send in zip(_enclosures(letter, outgoing * enclosed), outgoing, strict=False):
-                room.copy_(send.tensor)
-            works.append(group.send([letter], ranks[peer], _LETTER_TAG))
-            for _, tensor in () if enclosed else outgoing:
+            inline = size <= _INLINE_BYTES
+            message = _bytes(HEADER.size + size * inline)
+            HEADER.pack_into(message.numpy().data, 0, size, label)
+            for slot, send in zip(_payloads(message, outgoing * inline), outgoing, strict=False):
+                slot.copy_(send.tensor)
+            works.append(group.send([message], ranks[peer], _HEADER_TAG))
+            for _, tensor in () if inline else outgoing:
                 works.append(group.send([tensor.cpu().contiguous()], ranks[peer], _tag(tensor)))
 
         def wait() -> None:
-            for peer, expected, letter, work in letters:
+            for peer, expected, message, work in messages:
                 work.wait()
-                self.check_header(peer, expected, letter.numpy()[: HEADER.size].tobytes())
+                self.check_header(peer, expected, message.numpy()[: HEADER.size].tobytes())
             for work in works:
                 work.wait()
             for receive in receives:
@@ -76,26 +86,26 @@ class GlooTransport(Transport):
 
 def _tag(tensor: torch.Tensor) -> int:
     """Tag by size, so that a message of the wrong size is never delivered: gloo would abort."""
-    return _LETTER_TAG + 1 + tensor.nbytes % (_LETTER_TAG - 1)
+    return _HEADER_TAG + 1 + tensor.nbytes % (_HEADER_TAG - 1)
 
 
 def _bytes(count: int) -> torch.Tensor:
     return torch.empty(count, dtype=torch.uint8, device="cpu")
 
 
-def _enclosures(letter: torch.Tensor, messages: Sequence[_Message]) -> Iterator[torch.Tensor]:
-    """Yield the part of a letter that each tensor takes. They all have one dtype."""
+def _payloads(message: torch.Tensor, transfers: Sequence[_Transfer]) -> Iterator[torch.Tensor]:
+    """Yield the part of a message that each tensor takes. They all have one dtype."""
     start = HEADER.size
-    for message in messages:
-        like = message.tensor
-        yield letter[start : start + like.nbytes].view(like.dtype).view(like.shape)
+    for transfer in transfers:
+        like = transfer.tensor
+        yield message[start : start + like.nbytes].view(like.dtype).view(like.shape)
         start += like.nbytes
 
 
-def _by_peer(messages: Sequence[_Message]) -> Iterator[tuple[int, int, list[_Message]]]:
-    """Yield each peer, with the bytes and the list of its messages."""
-    groups: dict[int, list[_Message]] = {}
-    for message in messages:
-        groups.setdefault(message.peer, []).append(message)
+def _by_peer(transfers: Sequence[_Transfer]) -> Iterator[tuple[int, int, list[_Transfer]]]:
+    """Yield each peer, with the bytes and the list of its transfers."""
+    groups: dict[int, list[_Transfer]] = {}
+    for transfer in transfers:
+        groups.setdefault(transfer.peer, []).append(transfer)
     for peer, group in groups.items():
-        yield peer, sum(message.tensor.nbytes for message in group), group
+        yield peer, sum(transfer.tensor.nbytes for transfer in group), group

@@ -1,4 +1,4 @@
-"""The "torch" transport on NCCL, which runs on its own stream beside the products."""
+"""The "torch" transport on NCCL, which runs on its own stream beside the matmuls."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from .._layout import Axes, Place
-from ._base import Combine, Receive, Send, Transport, Wait, done
+from .._sharding import Axes, MeshPosition
+from ._interface import Combine, Receive, Send, Transport, Wait, no_wait
 
 
 class NcclTransport(Transport):
@@ -19,8 +19,8 @@ class NcclTransport(Transport):
 
     name = "torch"
 
-    def __init__(self, place: Place, device: torch.device, mesh: DeviceMesh) -> None:
-        super().__init__(place, device)
+    def __init__(self, position: MeshPosition, device: torch.device, mesh: DeviceMesh) -> None:
+        super().__init__(position, device)
         self._mesh = mesh
         self._ranks: list[int] = mesh.mesh.flatten().tolist()
 
@@ -51,8 +51,8 @@ class NcclTransport(Transport):
     ) -> Wait:
         """Reduce along one axis after another."""
         if not axes or not tensor.numel():
-            return done
-        size = math.prod(self.place.shape[axis] for axis in axes)
+            return no_wait
+        size = math.prod(self.position.shape[axis] for axis in axes)
         self.bytes_sent += 2 * (size - 1) * tensor.nbytes // size
         op = dist.ReduceOp.SUM if combine is torch.add else dist.ReduceOp.MAX
         work = dist.all_reduce(tensor, op, self._mesh.get_group(axes[0]), async_op=True)

@@ -6,9 +6,10 @@ import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from .._layout import Place
-from ._base import Transport
+from .._sharding import MeshPosition
+from .._torch_compat import default_timeout
 from ._gloo import GlooTransport
+from ._interface import Transport
 from ._nccl import NcclTransport
 from ._shm import SharedMemoryTransport
 
@@ -21,7 +22,7 @@ def connect(mesh: DeviceMesh, choice: str) -> Transport:
             f"rank {dist.get_rank()} is not in the mesh {mesh.mesh.tolist()}; pass each rank a "
             "mesh that holds it"
         )
-    place = Place(tuple(mesh.shape), tuple(coordinate))
+    position = MeshPosition(tuple(mesh.shape), tuple(coordinate))
     device = torch.device(mesh.device_type)
     if device.type != "cpu":
         device = torch.device(device.type, torch.accelerator.current_device_index())
@@ -30,24 +31,14 @@ def connect(mesh: DeviceMesh, choice: str) -> Transport:
                 f"transport='shm' needs CPU ranks, but the mesh is on {device.type}; use 'auto'"
             )
         if "nccl" in dist.get_backend_config():
-            return NcclTransport(place, device, mesh)
-    gloo = GlooTransport(place, device, mesh.mesh.flatten().tolist())
+            return NcclTransport(position, device, mesh)
+    gloo = GlooTransport(position, device, mesh.mesh.flatten().tolist())
     if choice == "torch" or device.type != "cpu":
         return gloo
-    shared = SharedMemoryTransport.connect(gloo, _timeout())
+    shared = SharedMemoryTransport.connect(gloo, default_timeout())
     if shared is None and choice == "shm":
         raise ValueError(
-            f"transport='shm' needs all {math.prod(place.shape)} ranks on one Linux host, under "
+            f"transport='shm' needs all {math.prod(position.shape)} ranks on one Linux host, under "
             "one user and in one process namespace; use 'auto' or 'torch'"
         )
     return shared or gloo
-
-
-def _timeout() -> float:
-    """The default process group's timeout, in seconds."""
-    group = dist.distributed_c10d._get_default_group()
-    try:
-        timeout = group._get_backend(torch.device("cpu")).options._timeout
-    except (RuntimeError, AttributeError):  # a backend that keeps no options
-        timeout = dist.constants.default_pg_timeout
-    return timeout.total_seconds()

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
-from .._layout import Place
-from ._base import HEADER, Receive, Send, Transport, Wait, members
+from .._sharding import MeshPosition
+from ._interface import HEADER, Receive, Send, Transport, Wait, members
 from ._segment import SEMAPHORE_BYTES, Segment, is_running
 
 _PID = struct.Struct("q")
@@ -73,11 +73,11 @@ class SharedMemoryTransport(Transport):
 
     name = "shm"
 
-    def __init__(self, place: Place, segment: Segment, timeout: float) -> None:
-        super().__init__(place, torch.device("cpu"))
-        size = math.prod(place.shape)
+    def __init__(self, position: MeshPosition, segment: Segment, timeout: float) -> None:
+        super().__init__(position, torch.device("cpu"))
+        size = math.prod(position.shape)
         self._segment, self._map, self._timeout = segment, _Map(size), timeout
-        peers = members(place, self.all_axes)
+        peers = members(position, self.all_axes)
         self._to = [_Ring(segment, self._map, self.rank, peer, True) for peer in peers]
         self._from = [_Ring(segment, self._map, self.rank, peer, False) for peer in peers]
         self._doorbell = segment.semaphore(self._map.doorbell(self.rank))
@@ -88,17 +88,17 @@ class SharedMemoryTransport(Transport):
     def connect(cls, bootstrap: Transport, timeout: float) -> "SharedMemoryTransport | None":
         """Set up shared memory over another transport. None, on all ranks, if any cannot."""
         what = "the set-up of shared memory"
-        plan = _Map(math.prod(bootstrap.place.shape))
+        plan = _Map(math.prod(bootstrap.position.shape))
         segment = _create(plan) if bootstrap.rank == 0 else None
-        address = bootstrap.text_of(0, segment.address if segment else "", what)
+        address = bootstrap.broadcast_text(0, segment.address if segment else "", what)
         if address and segment is None:
             segment = _attach(address)
         if segment is not None:
             _PID.pack_into(segment.memory, plan.pid(bootstrap.rank), os.getpid())
-        (failed,) = bootstrap.largest([segment is None], what)
+        (failed,) = bootstrap.all_reduce_max([segment is None], what)
         if segment is not None:
             segment.seal()
-        return None if failed or segment is None else cls(bootstrap.place, segment, timeout)
+        return None if failed or segment is None else cls(bootstrap.position, segment, timeout)
 
     def _start(self, sends: Sequence[Send], receives: Sequence[Receive], what: str) -> Wait:
         label, limit = what.encode(), self._map.slot_bytes

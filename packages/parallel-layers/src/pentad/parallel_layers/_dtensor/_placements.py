@@ -1,0 +1,68 @@
+"""Translates between layouts and DTensor's placements."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+
+import torch
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+
+from .._sharding import DimSharding, Layout, replicated, shape_of
+from .._torch_compat import DTensorSpec, StridedShard, make_spec, spec_of
+
+
+def layout_of(tensor: torch.Tensor) -> Layout | None:
+    """The layout of a tensor, or None if it holds partial results or interleaved shards."""
+    if not isinstance(tensor, DTensor):
+        return replicated(tensor.shape)
+    return _layout_for(spec_of(tensor))
+
+
+def with_layout(tensor: DTensor) -> tuple[DTensor, Layout]:
+    """Have torch resolve the placements that no layout describes."""
+    layout = _layout_for(spec_of(tensor))
+    if layout is None:
+        interleaved = any(isinstance(placement, StridedShard) for placement in tensor.placements)
+        placements = [
+            placement if isinstance(placement, Shard) and not interleaved else Replicate()
+            for placement in tensor.placements
+        ]
+        return with_layout(tensor.redistribute(placements=placements))
+    return tensor, layout
+
+
+@lru_cache(maxsize=4096)
+def _layout_for(spec: DTensorSpec) -> Layout | None:
+    sizes, shape = spec.mesh.shape, spec.shape
+    axes: list[list[int]] = [[] for _ in shape]
+    for axis, placement in reversed(list(enumerate(spec.placements))):
+        if isinstance(placement, StridedShard):
+            later = axes[placement.dim]
+            count = math.prod(sizes[other] for other in later)
+            if placement.split_factor != count or shape[placement.dim] % (count * sizes[axis]):
+                return None
+            later.append(axis)
+        elif isinstance(placement, Shard):
+            axes[placement.dim].insert(0, axis)
+        elif not placement.is_replicate():
+            return None
+    return tuple(
+        DimSharding(size, tuple(axis for axis in order if sizes[axis] > 1))
+        for size, order in zip(shape, axes, strict=True)
+    )
+
+
+@lru_cache(maxsize=4096)
+def spec_for(mesh: DeviceMesh, layout: Layout, dtype: torch.dtype) -> DTensorSpec:
+    placements: list[Placement] = [Replicate()] * mesh.ndim
+    for dim, sharding in enumerate(layout):
+        for depth, axis in enumerate(sharding.axes):
+            outer = math.prod(mesh.shape[other] for other in sharding.axes[:depth] if other > axis)
+            placements[axis] = StridedShard(dim, split_factor=outer) if outer > 1 else Shard(dim)
+    shape = shape_of(layout)
+    return make_spec(mesh, placements, shape, _strides(shape), dtype)
+
+
+def _strides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(size, 1) for size in shape[dim + 1 :]) for dim in range(len(shape)))

@@ -1,1 +1,0 @@
-"""Runs models that were written without this package."""

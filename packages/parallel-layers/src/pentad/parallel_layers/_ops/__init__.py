@@ -1,0 +1,40 @@
+"""Differentiable collectives and computations on local shards."""
+
+from ._attention import attend
+from ._collectives import (
+    LocalShard,
+    all_reduce_backward,
+    all_reduce_copy,
+    all_reduce_forward,
+    broadcast_to,
+    first_order,
+    redistribute,
+    start_redistribute,
+)
+from ._cross_entropy import local_nll, log_softmax
+from ._dropout import apply_dropout
+from ._embedding import sharded_embedding
+from ._matmul import Projection, sharded_matmul
+from ._norm import ShardedNorm
+from ._rope import apply_rope, rope_angles
+
+__all__ = [
+    "LocalShard",
+    "Projection",
+    "ShardedNorm",
+    "all_reduce_backward",
+    "all_reduce_copy",
+    "all_reduce_forward",
+    "apply_dropout",
+    "apply_rope",
+    "attend",
+    "broadcast_to",
+    "first_order",
+    "local_nll",
+    "log_softmax",
+    "redistribute",
+    "rope_angles",
+    "sharded_embedding",
+    "sharded_matmul",
+    "start_redistribute",
+]

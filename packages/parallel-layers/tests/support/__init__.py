@@ -1,0 +1,1 @@
+"""What the tests share: oracles, sample models, and ranks as threads or processes."""
