@@ -1,4 +1,4 @@
-"""What each of three real processes does for test_ranks.py."""
+"""What each of three DDP ranks does for test_ranks.py."""
 
 import copy
 import datetime
@@ -7,26 +7,11 @@ import warnings
 
 import torch
 import torch.distributed as dist
+from subclasses import Median, OwnSync
 
 import pentad.metrics as pm
 
 RANKS = 3
-
-
-class Median(pm.TensorMetric):
-    def forward(self, value):
-        return value
-
-    def aggregate(self, *tensors):
-        return torch.stack(tensors).median()
-
-
-class OwnSync(pm.TensorMetric):
-    def forward(self, value):
-        return value
-
-    def ddp_sync(self, tensor):
-        return super().ddp_sync(tensor)
 
 
 def collectives(read):

@@ -6,14 +6,9 @@ Each takes a batch's columns and `weight`, which is None or positive.
 import itertools
 import math
 
-import jiwer
 import numpy as np
-import sacrebleu
-import skimage.metrics
 from data import CLASSES
-from scipy import special, stats
-from sklearn import calibration
-from sklearn import metrics as sk
+from optional import calibration, jiwer, sacrebleu, sk, skimage, special, stats
 
 
 def flat(task, preds, target, weight, ignore=None):
@@ -182,7 +177,7 @@ def calibration_error(target, preds, weight, options):
 def regression(function, **given):
     def oracle(preds, target, weight, options):
         kept = {k: v for k, v in options.items() if k == "multioutput"}
-        if function is sk.r2_score and len(target) == 1 and weight is not None and weight[0] >= 2:
+        if function == sk.r2_score and len(target) == 1 and weight is not None and weight[0] >= 2:
             preds, target, weight = (np.repeat(x, 2, 0) for x in (preds, target, weight))
         if function in (sk.r2_score, sk.explained_variance_score) and weight is not None:
             # scikit-learn's weighted mean of a constant can be off by a rounding.
@@ -255,7 +250,7 @@ def over_tie_orders(function):
 
 def psnr(preds, target, weight, options):
     def ratio(a, b):
-        return skimage.metrics.peak_signal_noise_ratio(a, b, data_range=options["data_range"])
+        return skimage.peak_signal_noise_ratio(a, b, data_range=options["data_range"])
 
     if "dim" in options:
         return np.average(
@@ -267,7 +262,7 @@ def psnr(preds, target, weight, options):
 
 def ssim(**given):
     def oracle(preds, target, weight, _):
-        function, pairs = skimage.metrics.structural_similarity, zip(preds, target, strict=True)
+        function, pairs = skimage.structural_similarity, zip(preds, target, strict=True)
         each = [function(a, b, data_range=1, channel_axis=0, **given) for a, b in pairs]
         return np.average(each, weights=weight)
 

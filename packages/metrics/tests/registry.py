@@ -9,8 +9,8 @@ import numpy as np
 import oracles as o
 import torch
 from data import CLASSES, LABELS
-from scipy import stats
-from sklearn import metrics as sk
+from optional import sk, stats
+from subclasses import pinball_loss
 
 import pentad.metrics as pm
 
@@ -25,11 +25,19 @@ class Case:
     options: dict
 
     def __str__(self):
-        shown = (f"{v}" for k, v in self.options.items() if not k.startswith("num_"))
+        shown = (
+            f"{getattr(v, '__name__', v)}"
+            for k, v in self.options.items()
+            if not k.startswith("num_")
+        )
         return "-".join([self.cls.__name__, *shown])
 
     def build(self, **more):
         return self.cls(**self.options, **more).double()
+
+    @property
+    def is_numeric(self):
+        return self.cls not in (pm.BLEUScore, pm.WordErrorRate, pm.CharErrorRate)
 
     @property
     def by_query(self):
@@ -171,7 +179,7 @@ add(pm.SumMetric, data.values, lambda value, w, _: (value.sum(1) * (1 if w is No
 add(pm.MinMetric, data.values, lambda value, *_: value.min())
 add(pm.MaxMetric, data.values, lambda value, *_: value.max())
 pinball = o.regression(sk.mean_pinball_loss, alpha=0.1)
-add(pm.SklearnMetric, data.reals(), pinball, name_or_function="mean_pinball_loss", alpha=0.1)
+add(pm.SklearnMetric, data.reals(), pinball, name_or_function=pinball_loss, alpha=0.1)
 
 
 def tensors(batch, device="cpu"):

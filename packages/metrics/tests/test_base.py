@@ -6,18 +6,10 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from subclasses import Echo, Median
 from torch import nn
 
 import pentad.metrics as pm
-
-
-class Echo(pm.TensorMetric):
-    def __init__(self, **options):
-        super().__init__("echo", **options)
-
-    def forward(self, value, **others):
-        self.seen = value, others
-        return value
 
 
 class Traced(pm.Metric):
@@ -84,11 +76,7 @@ def test_aggregated_sums_the_batches_and_starts_afresh():
 
 
 def test_overriding_only_aggregate_keeps_every_batch():
-    class Median(Echo):
-        def aggregate(self, *tensors):
-            return torch.stack(tensors).median()
-
-    metric = Median()
+    metric = Median("median")
     assert [metric(x).item() for x in (1.0, 2.0, 30.0)] == [1, 2, 30]
     assert metric.value() == 2
 
@@ -233,6 +221,15 @@ def test_a_subclass_of_a_built_in_metric_gets_its_stages_run():
 
     metric = Percent("binary")
     assert (metric([1, 0], [1, 1]), metric([1, 1], [1, 1]), metric.aggregated) == (50, 100, 75)
+
+
+@pytest.mark.parametrize("twin_of", [copy.copy, lambda m: m._replicate_for_data_parallel()])
+def test_a_shallow_copy_has_a_total_of_its_own(twin_of):
+    metric = pm.SumMetric()
+    metric.update(1)
+    twin = twin_of(metric)
+    twin.update(2)
+    assert (metric.value(), twin.value()) == (1, 3)
 
 
 def test_forward_hooks_run():

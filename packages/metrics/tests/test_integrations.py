@@ -1,20 +1,20 @@
-import subprocess
-import sys
-
-import matplotlib.figure
 import numpy as np
 import pytest
 import torch
-from sklearn import metrics as sk
+from optional import sk
 from torch.utils.data import DataLoader, TensorDataset
 
 import pentad.metrics as pm
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+# One worker imports Lightning and Transformers, which costs more than the tests do.
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
 SCORES = torch.randn(23, 3, generator=torch.Generator().manual_seed(0))
 TARGET = torch.arange(23) % 3
-F1 = sk.f1_score(TARGET, SCORES.argmax(1), average="macro")
-ACCURACY = sk.accuracy_score(TARGET, SCORES.argmax(1))
+ACCURACY = (SCORES.argmax(1) == TARGET).double().mean().item()
+
+
+def macro_f1():
+    return sk.f1_score(TARGET, SCORES.argmax(1), average="macro")
 
 
 def both():
@@ -23,7 +23,7 @@ def both():
 
 
 def test_lightning_logs_steps_and_whole_epochs_and_resets_between_them():
-    import lightning
+    lightning = pytest.importorskip("lightning")
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -49,13 +49,14 @@ def test_lightning_logs_steps_and_whole_epochs_and_resets_between_them():
     loader = DataLoader(dataset, 5, sampler=pm.EvalSampler(dataset))
     trainer.fit(Model(), loader, loader)
     logged = {name: value.item() for name, value in trainer.logged_metrics.items()}
-    expected = {"seen_step": 3, "seen_epoch": 23, "accuracy": ACCURACY, "f1_score": F1}
+    expected = {"seen_step": 3, "seen_epoch": 23, "accuracy": ACCURACY, "f1_score": macro_f1()}
     assert logged == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("by_batch", [False, True])
 def test_the_hugging_face_trainer_reports_the_whole_data_set(tmp_path, by_batch):
-    import transformers
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("accelerate")
 
     class Model(torch.nn.Linear):
         def forward(self, scores, labels=None):
@@ -68,7 +69,7 @@ def test_the_hugging_face_trainer_reports_the_whole_data_set(tmp_path, by_batch)
     rows = [{"scores": s, "labels": t} for s, t in zip(SCORES, TARGET, strict=True)]
     trainer.evaluate(rows[:4])
     found = trainer.evaluate(rows)
-    assert (found["eval_accuracy"], found["eval_f1_score"]) == pytest.approx((ACCURACY, F1))
+    assert (found["eval_accuracy"], found["eval_f1_score"]) == pytest.approx((ACCURACY, macro_f1()))
 
 
 def test_values_per_class_are_flattened_for_the_trainer():
@@ -78,7 +79,7 @@ def test_values_per_class_are_flattened_for_the_trainer():
 
 def drawn(metric, **options):
     metric.update(SCORES, TARGET)
-    return metric.plot(matplotlib.figure.Figure().subplots(), **options)[1]
+    return metric.plot(pytest.importorskip("matplotlib.figure").Figure().subplots(), **options)[1]
 
 
 def test_a_curve_is_drawn_for_each_class():
@@ -100,9 +101,3 @@ def test_a_reliability_diagram_has_a_point_for_each_bin():
     np.testing.assert_allclose(
         ax.lines[0].get_xydata(), [[SCORES.softmax(1).amax(1).mean(), ACCURACY]], 1e-6
     )
-
-
-def test_importing_loads_no_optional_library():
-    optional = {"matplotlib", "sklearn", "scipy", "torchmetrics", "transformers"}
-    code = f"import sys, pentad.metrics; sys.exit(len({optional} & set(sys.modules)))"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -18,11 +18,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import pentad.metrics as pm
 from pentad.metrics import functional
-from pentad.metrics._catalogue import snake_case
+from pentad.metrics._core._catalogue import snake_case
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
-numeric_cases = [c for c in CASES if "ErrorRate" not in str(c) and "BLEU" not in str(c)]
+numeric_cases = [c for c in CASES if c.is_numeric]
 # A hundred cases share the time that one test would have.
 some = hypothesis.settings(max_examples=max(12, hypothesis.settings().max_examples // 4))
 seeds, sizes = st.integers(0, 2**32), st.integers(1, 16)
@@ -63,6 +63,18 @@ def test_it_equals_its_oracle(case, device, seed, size, weighted):
     assert_same(case.build().to(device)(**tensors(batch, device)), expected, 1e-9)
     function = getattr(functional, snake_case(case.cls.__name__))
     assert_same(function(**tensors(batch, device), **case.options), expected, 1e-6)
+
+
+@every_case
+@pytest.mark.parametrize("weights", [None, [0, *FRACTIONS]], ids=["unweighted", "weighted"])
+def test_a_device_gives_the_cpus_value_for_calls_totals_and_functions(case, device, weights):
+    """It needs neither an oracle nor Hypothesis, so it runs on a machine that has only torch."""
+    _, batch = draw(case, 8, 24, weights)
+    metric, function = case.build().to(device), getattr(functional, snake_case(case.cls.__name__))
+    for part in (data.take(batch, range(9)), data.take(batch, range(9, 24))):
+        assert_same(metric(**tensors(part, device)), total(case, part))
+    assert_same(metric.value(), total(case, batch))
+    assert_same(function(**tensors(batch, device), **case.options), total(case, batch), 1e-6)
 
 
 @every_case
@@ -120,7 +132,7 @@ def test_dtypes_layouts_and_containers_change_nothing(case, device):
         given = tensors(batch, device)
         given = {k: x if k == "indexes" else convert(x) for k, x in given.items()}
         metric = case.build().to(device).bfloat16()
-        assert metric(**given) is not None
+        metric(**given)
         assert_same(metric.double().value(), expected)
 
 
@@ -196,17 +208,24 @@ def test_no_samples_give_nan_and_a_warning_unless_the_value_is_a_sum(case):
         assert (value[1][0] if isinstance(value, tuple) else value).isnan().all()
 
 
-class Reads(TorchDispatchMode):
+class NoHostSync(TorchDispatchMode):
+    """Fails on the operators that make the host wait for a device."""
+
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         assert function.__name__.split(".")[0] not in ("_local_scalar_dense", "nonzero", "index")
         return function(*args, **(kwargs or {}))
 
 
+def test_the_check_for_a_host_sync_sees_that_of_validation():
+    with pytest.raises(AssertionError), NoHostSync():
+        pm.MeanMetric().update(torch.ones(2))
+
+
 @pytest.mark.parametrize("case", numeric_cases, ids=str)
-def test_without_validation_an_update_reads_no_value(case, device):
+def test_without_validation_an_update_makes_no_host_sync(case, device):
     _, batch = draw(case, 6, weights=[0, 1])
     metric, given = case.build(validate=False).to(device), tensors(batch, device)
-    with Reads():
+    with NoHostSync():
         metric.update(**given)
         metric.update(**given)
     assert_same(metric.value(), total(case, batch, batch))

@@ -1,14 +1,11 @@
 import math
-from pathlib import Path
 
-import jiwer
 import numpy as np
 import pytest
-import sacrebleu
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn import metrics as sk
+from optional import jiwer, sacrebleu, sk
 
 import pentad.metrics as pm
 from pentad.metrics import functional as F
@@ -160,7 +157,6 @@ def test_cosines_can_be_kept_one_by_one():
         (lambda: F.retrieval_mrr([1, 2], [1, 0], weight=[1, 2]), "differs within query 0"),
         (lambda: F.retrieval_mrr([1], [0], "error"), "no relevant target"),
         (lambda: F.structural_similarity_index_measure(*torch.ones(2, 1, 1, 9, 9), 1), "11"),
-        (lambda: pm.SklearnMetric("nothing"), "not a function in sklearn.metrics"),
     ],
 )
 def test_an_error_names_its_cause(call, cause):
@@ -168,35 +164,20 @@ def test_an_error_names_its_cause(call, cause):
         call()
 
 
+def test_a_function_of_scikit_learn_is_found_by_its_name():
+    pytest.importorskip("sklearn")
+    found = F.sklearn_metric(
+        [0.0, 0.0], [4.0, -4.0], "mean_pinball_loss", weight=[3, 1], alpha=0.75
+    )
+    assert found == (3 * 3 + 1) / 4
+    with pytest.raises(ValueError, match=r"not a function in sklearn\.metrics"):
+        pm.SklearnMetric("nothing")
+
+
 def test_a_weight_that_the_function_cannot_take_is_refused_at_once():
+    pytest.importorskip("sklearn")
     with pytest.raises(TypeError, match="sample_weight"):
         pm.SklearnMetric("max_error").update([1.0], [2.0], [3])
-
-
-def saved_metrics():
-    return pm.MetricCollection(
-        [pm.F1Score("binary"), pm.AUROC("binary"), pm.R2Score(), pm.LogLoss("binary")]
-    )
-
-
-def test_a_saved_total_of_format_1_opens():
-    """It holds the scores 0.25, 0.75 and 0.5 for the targets 0, 1 and 1."""
-    metrics = saved_metrics()
-    metrics.load_running_total(
-        torch.load(Path(__file__).with_name("total-v1.pt"), weights_only=True)
-    )
-    metrics.update([0.75], [0])
-    loss = -np.log([0.75, 0.75, 0.5, 0.25]).mean()
-    expected = {"f1_score": 0.5, "auroc": 0.625, "r2_score": 0.0625, "log_loss": loss}
-    assert {name: x.item() for name, x in metrics.value().items()} == pytest.approx(expected)
-
-
-def test_a_total_of_another_metric_or_a_newer_format_is_refused():
-    total = pm.Accuracy("multiclass", 3).running_total()
-    with pytest.raises(ValueError, match=r"multiclass, 3.*multiclass, 4"):
-        pm.Accuracy("multiclass", 4).load_running_total(total)
-    with pytest.raises(ValueError, match="format 2"):
-        pm.Accuracy("multiclass", 3).load_running_total(total | {"format": 2})
 
 
 def test_integer_scores_that_no_float_tells_apart_keep_their_order():

@@ -1,4 +1,4 @@
-"""Batches that span several chunks, and so take paths that the invariants' small ones do not."""
+"""Batches that span several blocks, and so take paths that the invariants' small ones do not."""
 
 import math
 
@@ -7,15 +7,28 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special, stats
-from skimage.metrics import peak_signal_noise_ratio, structural_similarity
-from sklearn import metrics as sk
+from optional import sk, skimage, special, stats
+from registry import CASES, assert_same, tensors
 
 import pentad.metrics as pm
 
 
 def measured(metric, device, *batch):
     return metric.to(device).double()(*(x.to(device) for x in batch)).item()
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.is_numeric], ids=str)
+@pytest.mark.filterwarnings("ignore")
+def test_one_large_batch_on_a_device_equals_small_ones_on_the_cpu(case, device):
+    """It needs no oracle, so it runs on a GPU machine that has only torch."""
+    rng = np.random.default_rng(0)
+    rows = 150_000 // next(iter(case.draw(rng, 1).values())).size
+    batch = tensors(case.draw(rng, rows))
+    whole, split = case.build().to(device), case.build()
+    whole.update(**{name: x.to(device) for name, x in batch.items()})
+    for columns in zip(*(x.chunk(20) for x in batch.values()), strict=True):
+        split.update(**dict(zip(batch, columns, strict=True)))
+    assert_same(whole.value(), split.value())
 
 
 @pytest.mark.parametrize("first", [1e4, -1e7])
@@ -28,7 +41,7 @@ def measured(metric, device, *batch):
         (pm.PearsonCorrCoef, lambda a, b: stats.pearsonr(a, b).statistic),
         (
             lambda: pm.PeakSignalNoiseRatio(2.0),
-            lambda a, b: peak_signal_noise_ratio(a, b, data_range=2),
+            lambda a, b: skimage.peak_signal_noise_ratio(a, b, data_range=2),
         ),
     ],
 )
@@ -71,12 +84,14 @@ def test_auroc_counts_ties_among_any_scores(levels, device):
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 150, 131), (1, 2, 37, 12, 40)])
-def test_ssim_spans_several_bands_and_chunks(shape, device):
+def test_ssim_spans_several_bands_and_blocks(shape, device):
     torch.manual_seed(0)
     a, b = torch.rand(2, *shape, dtype=torch.float64)
     options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 0}
     pairs = zip(a.numpy(), b.numpy(), strict=True)
-    expected = np.mean([structural_similarity(*pair, data_range=1, **options) for pair in pairs])
+    expected = np.mean(
+        [skimage.structural_similarity(*pair, data_range=1, **options) for pair in pairs]
+    )
     found = measured(pm.StructuralSimilarityIndexMeasure(1.0), device, a, b)
     assert found == pytest.approx(expected, rel=1e-10)
 
@@ -86,7 +101,7 @@ def test_ssim_reads_no_memory_beyond_its_images(window, extra):
     torch.manual_seed(0)
     a, b = torch.rand(2, 1, 2, *(window + each for each in extra), dtype=torch.float64)
     options = {"win_size": window, "use_sample_covariance": False, "channel_axis": 0}
-    expected = structural_similarity(a[0].numpy(), b[0].numpy(), data_range=1, **options)
+    expected = skimage.structural_similarity(a[0].numpy(), b[0].numpy(), data_range=1, **options)
     metric = pm.StructuralSimilarityIndexMeasure(1.0, gaussian_kernel=False, kernel_size=window)
     torch.use_deterministic_algorithms(True)  # Fills fresh memory with NaN.
     try:

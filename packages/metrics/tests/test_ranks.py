@@ -1,4 +1,4 @@
-"""Three real processes, of which the last has no batches."""
+"""Three DDP ranks in real processes, of which the last has no batches."""
 
 import pickle
 
@@ -11,7 +11,7 @@ from registry import CASES, assert_same
 
 import pentad.metrics as pm
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("ranks")]
 BACKENDS = ["gloo", pytest.param("nccl", marks=pytest.mark.target("cuda", devices=on_ranks.RANKS))]
 
 

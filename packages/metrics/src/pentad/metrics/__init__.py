@@ -1,45 +1,51 @@
 """Metrics that give the same number for any batch size, number of ranks and model dtype."""
 
+from pentad.metrics import _legacy
 from pentad.metrics import functional as functional
-from pentad.metrics._adapters import for_lightning, for_trainer
-from pentad.metrics._agreement import CohenKappa, ConfusionMatrix, ExactMatch, MatthewsCorrCoef
-from pentad.metrics._areas import AUROC, AveragePrecision
-from pentad.metrics._base import Metric
-from pentad.metrics._bleu import BLEUScore
-from pentad.metrics._bootstrap import Bootstrap
-from pentad.metrics._collection import MetricCollection
-from pentad.metrics._converting import NumpyMetric, TensorMetric
-from pentad.metrics._curves import ROC, PrecisionRecallCurve
-from pentad.metrics._errors import (
+from pentad.metrics._aggregation._reductions import MaxMetric, MeanMetric, MinMetric, SumMetric
+from pentad.metrics._classification._labels._accuracy import Accuracy, HammingDistance
+from pentad.metrics._classification._labels._agreement import (
+    CohenKappa,
+    ConfusionMatrix,
+    ExactMatch,
+    MatthewsCorrCoef,
+)
+from pentad.metrics._classification._labels._f_score import (
+    DiceScore,
+    F1Score,
+    FBetaScore,
+    JaccardIndex,
+)
+from pentad.metrics._classification._labels._precision_recall import Precision, Recall, Specificity
+from pentad.metrics._classification._scores._auc import AUROC, AveragePrecision
+from pentad.metrics._classification._scores._calibration import CalibrationError
+from pentad.metrics._classification._scores._curves import ROC, PrecisionRecallCurve
+from pentad.metrics._classification._scores._scoring_rules import (
+    BrierScore,
+    LogLoss,
+    NormalizedEntropy,
+)
+from pentad.metrics._core._conversion import NumpyMetric, TensorMetric
+from pentad.metrics._core._metric import Metric
+from pentad.metrics._core._undefined import UndefinedMetricWarning
+from pentad.metrics._image._psnr import PeakSignalNoiseRatio
+from pentad.metrics._image._ssim import StructuralSimilarityIndexMeasure
+from pentad.metrics._integrations._hf_trainer import for_trainer
+from pentad.metrics._integrations._lightning import for_lightning
+from pentad.metrics._integrations._sampler import EvalSampler
+from pentad.metrics._integrations._sklearn import SklearnMetric
+from pentad.metrics._regression._correlation import PearsonCorrCoef, SpearmanCorrCoef
+from pentad.metrics._regression._cosine_similarity import CosineSimilarity
+from pentad.metrics._regression._explained_variance import ExplainedVariance, R2Score
+from pentad.metrics._regression._mean_errors import (
     MeanAbsoluteError,
     MeanAbsolutePercentageError,
     MeanSquaredError,
     RootMeanSquaredError,
     RootMeanSquaredLogError,
 )
-from pentad.metrics._image import PeakSignalNoiseRatio, StructuralSimilarityIndexMeasure
-from pentad.metrics._labels import (
-    Accuracy,
-    DiceScore,
-    F1Score,
-    FBetaScore,
-    HammingDistance,
-    JaccardIndex,
-    Precision,
-    Recall,
-    Specificity,
-)
-from pentad.metrics._moments import ExplainedVariance, PearsonCorrCoef, R2Score, SpearmanCorrCoef
-from pentad.metrics._plain import MaxMetric, MeanMetric, MinMetric, SumMetric
-from pentad.metrics._probability import (
-    BrierScore,
-    CalibrationError,
-    LogLoss,
-    NormalizedEntropy,
-    Perplexity,
-)
-from pentad.metrics._queries import GroupAUC
-from pentad.metrics._retrieval import (
+from pentad.metrics._retrieval._group_auc import GroupAUC
+from pentad.metrics._retrieval._top_k import (
     RetrievalHitRate,
     RetrievalMAP,
     RetrievalMRR,
@@ -47,12 +53,12 @@ from pentad.metrics._retrieval import (
     RetrievalPrecision,
     RetrievalRecall,
 )
-from pentad.metrics._sampler import EvalSampler
-from pentad.metrics._similarity import CosineSimilarity
-from pentad.metrics._sklearn import SklearnMetric
-from pentad.metrics._sliced import Sliced
-from pentad.metrics._text import CharErrorRate, WordErrorRate
-from pentad.metrics._undefined import UndefinedMetricWarning
+from pentad.metrics._text._bleu import BLEUScore
+from pentad.metrics._text._error_rates import CharErrorRate, WordErrorRate
+from pentad.metrics._text._perplexity import Perplexity
+from pentad.metrics._wrappers._bootstrap import Bootstrap
+from pentad.metrics._wrappers._collection import MetricCollection
+from pentad.metrics._wrappers._sliced import Sliced
 
 __all__ = [
     "AUROC",
@@ -115,3 +121,5 @@ __all__ = [
     "for_lightning",
     "for_trainer",
 ]
+
+_legacy.alias_old_modules()

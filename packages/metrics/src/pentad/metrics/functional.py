@@ -1,7 +1,7 @@
 """Each metric as a function of one batch on one process.
 
 A function takes the batch, then its class's arguments, and `weight=` by name. It returns float32,
-or float64 if an input is. Without `indexes=`, a ranking function takes each row as one query.
+or float64 if an input is. Without `indexes=`, a retrieval function takes each row as one query.
 
 Examples:
     >>> from pentad.metrics.functional import f1_score
@@ -9,75 +9,54 @@ Examples:
     tensor(0.6667)
 """
 
-from pentad.metrics import (
-    _agreement,
-    _areas,
-    _bleu,
-    _curves,
-    _errors,
-    _image,
-    _labels,
-    _moments,
-    _plain,
-    _probability,
-    _queries,
-    _retrieval,
-    _similarity,
-    _sklearn,
-    _text,
+from pentad.metrics._aggregation._reductions import max_metric, mean_metric, min_metric, sum_metric
+from pentad.metrics._classification._labels._accuracy import accuracy, hamming_distance
+from pentad.metrics._classification._labels._agreement import (
+    cohen_kappa,
+    confusion_matrix,
+    exact_match,
+    matthews_corrcoef,
 )
-from pentad.metrics._functions import function_of as _function_of
-from pentad.metrics._similarity import embedding_similarity
-
-accuracy = _function_of(_labels.Accuracy)
-dice_score = _function_of(_labels.DiceScore)
-f1_score = _function_of(_labels.F1Score)
-fbeta_score = _function_of(_labels.FBetaScore)
-hamming_distance = _function_of(_labels.HammingDistance)
-jaccard_index = _function_of(_labels.JaccardIndex)
-precision = _function_of(_labels.Precision)
-recall = _function_of(_labels.Recall)
-specificity = _function_of(_labels.Specificity)
-cohen_kappa = _function_of(_agreement.CohenKappa)
-confusion_matrix = _function_of(_agreement.ConfusionMatrix)
-exact_match = _function_of(_agreement.ExactMatch)
-matthews_corrcoef = _function_of(_agreement.MatthewsCorrCoef)
-roc = _function_of(_curves.ROC)
-precision_recall_curve = _function_of(_curves.PrecisionRecallCurve)
-auroc = _function_of(_areas.AUROC)
-average_precision = _function_of(_areas.AveragePrecision)
-brier_score = _function_of(_probability.BrierScore)
-calibration_error = _function_of(_probability.CalibrationError)
-log_loss = _function_of(_probability.LogLoss)
-normalized_entropy = _function_of(_probability.NormalizedEntropy)
-perplexity = _function_of(_probability.Perplexity)
-group_auc = _function_of(_queries.GroupAUC)
-mean_absolute_error = _function_of(_errors.MeanAbsoluteError)
-mean_absolute_percentage_error = _function_of(_errors.MeanAbsolutePercentageError)
-mean_squared_error = _function_of(_errors.MeanSquaredError)
-root_mean_squared_error = _function_of(_errors.RootMeanSquaredError)
-root_mean_squared_log_error = _function_of(_errors.RootMeanSquaredLogError)
-explained_variance = _function_of(_moments.ExplainedVariance)
-pearson_corrcoef = _function_of(_moments.PearsonCorrCoef)
-r2_score = _function_of(_moments.R2Score)
-spearman_corrcoef = _function_of(_moments.SpearmanCorrCoef)
-cosine_similarity = _function_of(_similarity.CosineSimilarity)
-retrieval_hit_rate = _function_of(_retrieval.RetrievalHitRate)
-retrieval_map = _function_of(_retrieval.RetrievalMAP)
-retrieval_mrr = _function_of(_retrieval.RetrievalMRR)
-retrieval_normalized_dcg = _function_of(_retrieval.RetrievalNormalizedDCG)
-retrieval_precision = _function_of(_retrieval.RetrievalPrecision)
-retrieval_recall = _function_of(_retrieval.RetrievalRecall)
-peak_signal_noise_ratio = _function_of(_image.PeakSignalNoiseRatio)
-structural_similarity_index_measure = _function_of(_image.StructuralSimilarityIndexMeasure)
-bleu_score = _function_of(_bleu.BLEUScore)
-char_error_rate = _function_of(_text.CharErrorRate)
-word_error_rate = _function_of(_text.WordErrorRate)
-max_metric = _function_of(_plain.MaxMetric)
-mean_metric = _function_of(_plain.MeanMetric)
-min_metric = _function_of(_plain.MinMetric)
-sum_metric = _function_of(_plain.SumMetric)
-sklearn_metric = _function_of(_sklearn.SklearnMetric)
+from pentad.metrics._classification._labels._f_score import (
+    dice_score,
+    f1_score,
+    fbeta_score,
+    jaccard_index,
+)
+from pentad.metrics._classification._labels._precision_recall import precision, recall, specificity
+from pentad.metrics._classification._scores._auc import auroc, average_precision
+from pentad.metrics._classification._scores._calibration import calibration_error
+from pentad.metrics._classification._scores._curves import precision_recall_curve, roc
+from pentad.metrics._classification._scores._scoring_rules import (
+    brier_score,
+    log_loss,
+    normalized_entropy,
+)
+from pentad.metrics._image._psnr import peak_signal_noise_ratio
+from pentad.metrics._image._ssim import structural_similarity_index_measure
+from pentad.metrics._integrations._sklearn import sklearn_metric
+from pentad.metrics._regression._correlation import pearson_corrcoef, spearman_corrcoef
+from pentad.metrics._regression._cosine_similarity import cosine_similarity, embedding_similarity
+from pentad.metrics._regression._explained_variance import explained_variance, r2_score
+from pentad.metrics._regression._mean_errors import (
+    mean_absolute_error,
+    mean_absolute_percentage_error,
+    mean_squared_error,
+    root_mean_squared_error,
+    root_mean_squared_log_error,
+)
+from pentad.metrics._retrieval._group_auc import group_auc
+from pentad.metrics._retrieval._top_k import (
+    retrieval_hit_rate,
+    retrieval_map,
+    retrieval_mrr,
+    retrieval_normalized_dcg,
+    retrieval_precision,
+    retrieval_recall,
+)
+from pentad.metrics._text._bleu import bleu_score
+from pentad.metrics._text._error_rates import char_error_rate, word_error_rate
+from pentad.metrics._text._perplexity import perplexity
 
 # The names that TorchMetrics has for these two.
 retrieval_average_precision, retrieval_reciprocal_rank = retrieval_map, retrieval_mrr

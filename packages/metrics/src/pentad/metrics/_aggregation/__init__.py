@@ -1,0 +1,1 @@
+"""Running means, sums and extremes of any values."""

@@ -1,0 +1,132 @@
+"""The mean, sum, maximum and minimum of any values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, ClassVar, Unpack
+
+import torch
+from torch import Tensor
+
+from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core._functional import tensor_of
+from pentad.metrics._core._inputs import Data
+from pentad.metrics._statistics import _weighted_sums
+
+
+class _Reduction(CatalogueMetric):
+    _statistics: ClassVar[str] = "sum"
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        super().__init__((self._statistics,), **options)
+
+    def forward(self, value: Data, weight: Data | None = None) -> Statistics:
+        value = _inputs.tensor("value", value)
+        weight = _inputs.weights(weight, value.shape, value, self.validate)
+        if not value.numel():
+            return ()
+        statistics = self._reduce(value, weight)
+        if self.validate and math.isnan(statistics[0]):
+            _inputs.min_max("value", _inputs.zero_masked(value, weight))
+            raise ValueError("value holds both infinities, whose sum is NaN")
+        return statistics
+
+    def _reduce(self, value: Tensor, weight: Tensor | None) -> Statistics:
+        return _weighted_sums.total(_pytree.widen(value), weight)
+
+
+class MeanMetric(_Reduction):
+    """The weighted mean of all elements. Call it as `metric(value, weight=None)`.
+
+    Examples:
+        >>> from pentad.metrics import MeanMetric
+        >>> loss = MeanMetric()
+        >>> loss.update(1.0, weight=30)
+        >>> loss.update(5.0, weight=10)
+        >>> loss.value()
+        tensor(2.)
+    """
+
+    def _value(self, *statistics: Any) -> Any:
+        return self._ratio(*statistics)
+
+
+class SumMetric(_Reduction):
+    """The weighted sum of all elements; int64 if they and the weights are integers.
+
+    Examples:
+        >>> from pentad.metrics import SumMetric
+        >>> SumMetric()([1, 2, 3])
+        tensor(6)
+    """
+
+    def _value(self, *statistics: Any) -> Any:
+        return statistics[0]
+
+    def _without_samples(self) -> Any:
+        return 0.0
+
+
+class _Extreme(_Reduction):
+    _sign: ClassVar[int]
+
+    def _reduce(self, value: Tensor, weight: Tensor | None) -> Statistics:
+        if weight is not None:
+            value = value.double().masked_fill(weight == 0, -self._sign * math.inf)
+        extreme = value.max() if self._sign > 0 else value.min()
+        return extreme.double(), 1 if weight is None else weight.count_nonzero()
+
+    def _merge(self, a: Statistics, b: Statistics) -> Statistics:
+        return (torch.maximum if self._sign > 0 else torch.minimum)(a[0], b[0]), a[1] + b[1]
+
+    def _value(self, *statistics: Any) -> Any:
+        return statistics[0] if statistics[1] else self._without_samples()
+
+
+class MaxMetric(_Extreme):
+    """The greatest element whose weight is not zero.
+
+    Examples:
+        >>> from pentad.metrics import MaxMetric
+        >>> MaxMetric()([1.0, 9.0, 3.0], weight=[1, 0, 1])
+        tensor(3.)
+    """
+
+    _statistics, _sign = "max", 1
+
+
+class MinMetric(_Extreme):
+    """The least element whose weight is not zero.
+
+    Examples:
+        >>> from pentad.metrics import MinMetric
+        >>> MinMetric()([2.0, 1.0, 3.0])
+        tensor(1.)
+    """
+
+    _statistics, _sign = "min", -1
+
+
+def mean_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+    """`MeanMetric` of one batch."""
+    metric = MeanMetric(validate=validate)
+    return tensor_of(metric, value=value, weight=weight)
+
+
+def sum_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+    """`SumMetric` of one batch."""
+    metric = SumMetric(validate=validate)
+    return tensor_of(metric, value=value, weight=weight)
+
+
+def max_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+    """`MaxMetric` of one batch."""
+    metric = MaxMetric(validate=validate)
+    return tensor_of(metric, value=value, weight=weight)
+
+
+def min_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+    """`MinMetric` of one batch."""
+    metric = MinMetric(validate=validate)
+    return tensor_of(metric, value=value, weight=weight)

@@ -1,0 +1,155 @@
+"""Precision, recall (sensitivity) and specificity."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from pentad.metrics._classification._labels._ratio import RatioMetric
+from pentad.metrics._classification._labels._stat_scores import StatScores
+from pentad.metrics._classification._task import Average, TaskName
+from pentad.metrics._core._functional import tensor_of
+from pentad.metrics._core._inputs import Data, Scores
+
+
+class Precision(RatioMetric):
+    """`tp / (tp + fp)`: the share of a class's predictions that are right.
+
+    Args:
+        task: `"binary"` takes `preds` and `target` of one shape. `"multiclass"` takes scores
+            `[N, C, ...]` or labels `[N, ...]`, and `target` `[N, ...]`. `"multilabel"` takes both
+            as `[N, L, ...]`. Integer `preds` are labels.
+        num_classes: `C`, for a multiclass task.
+        num_labels: `L`, for a multilabel task.
+        average: `"micro"`, `"macro"`, `"weighted"`, or None for a value per class. It must be
+            given beyond binary. The default, `"binary"`, is the value of the positive class.
+        threshold: a probability above it is a positive.
+        ignore_index: targets with this value are left out.
+        scores: whether floating `preds` are `"probs"` or `"logits"`.
+        zero_division: the value of 0 / 0: 0, 1, or NaN, which leaves the class out of averages.
+
+    Examples:
+        >>> from pentad.metrics import Precision
+        >>> Precision("binary")([0.9, 0.8, 0.1], [1, 0, 1], weight=[3, 1, 1])
+        tensor(0.7500)
+    """
+
+    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+        return counts.tp, counts.tp + counts.fp
+
+
+class Recall(RatioMetric):
+    """`tp / (tp + fn)`. The arguments are those of `Precision`.
+
+    Examples:
+        >>> from pentad.metrics import Recall
+        >>> Recall("multiclass", 3, average=None)([0, 1, 1, 2], [0, 1, 2, 2])
+        tensor([1.0000, 1.0000, 0.5000])
+    """
+
+    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+        return counts.tp, counts.tp + counts.fn
+
+
+class Specificity(RatioMetric):
+    """`tn / (tn + fp)`. The arguments are those of `Precision`.
+
+    Examples:
+        >>> from pentad.metrics import Specificity
+        >>> Specificity("binary")([0, 1, 1], [0, 0, 1])
+        tensor(0.5000)
+    """
+
+    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+        return counts.tn, counts.tn + counts.fp
+
+
+def precision(
+    preds: Data,
+    target: Data,
+    task: TaskName,
+    num_classes: int | None = None,
+    num_labels: int | None = None,
+    *,
+    average: Average = "binary",
+    threshold: float = 0.5,
+    ignore_index: int | None = None,
+    scores: Scores = "probs",
+    zero_division: float = 0,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`Precision` of one batch."""
+    metric = Precision(
+        task,
+        num_classes,
+        num_labels,
+        average=average,
+        threshold=threshold,
+        ignore_index=ignore_index,
+        scores=scores,
+        zero_division=zero_division,
+        validate=validate,
+    )
+    return tensor_of(metric, preds=preds, target=target, weight=weight)
+
+
+def recall(
+    preds: Data,
+    target: Data,
+    task: TaskName,
+    num_classes: int | None = None,
+    num_labels: int | None = None,
+    *,
+    average: Average = "binary",
+    threshold: float = 0.5,
+    ignore_index: int | None = None,
+    scores: Scores = "probs",
+    zero_division: float = 0,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`Recall` of one batch."""
+    metric = Recall(
+        task,
+        num_classes,
+        num_labels,
+        average=average,
+        threshold=threshold,
+        ignore_index=ignore_index,
+        scores=scores,
+        zero_division=zero_division,
+        validate=validate,
+    )
+    return tensor_of(metric, preds=preds, target=target, weight=weight)
+
+
+def specificity(
+    preds: Data,
+    target: Data,
+    task: TaskName,
+    num_classes: int | None = None,
+    num_labels: int | None = None,
+    *,
+    average: Average = "binary",
+    threshold: float = 0.5,
+    ignore_index: int | None = None,
+    scores: Scores = "probs",
+    zero_division: float = 0,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`Specificity` of one batch."""
+    metric = Specificity(
+        task,
+        num_classes,
+        num_labels,
+        average=average,
+        threshold=threshold,
+        ignore_index=ignore_index,
+        scores=scores,
+        zero_division=zero_division,
+        validate=validate,
+    )
+    return tensor_of(metric, preds=preds, target=target, weight=weight)

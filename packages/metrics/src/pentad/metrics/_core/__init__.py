@@ -1,0 +1,1 @@
+"""The base classes, the running total, the cross-rank read, and checks of input."""

@@ -1,0 +1,23 @@
+"""Undefined values: NaN, with a warning that names the cause."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import warnings
+
+
+class UndefinedMetricWarning(UserWarning):
+    """A metric is NaN, or leaves something out, for the cause that the message names."""
+
+
+def warn(message: str) -> None:
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("pentad.metrics"):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, UndefinedMetricWarning, stacklevel=level)
+
+
+def undefined(name: str, cause: str = "there are no samples") -> float:
+    warn(f"{name} is undefined, and NaN: {cause}")
+    return math.nan

@@ -1,0 +1,1 @@
+"""Adapters for Lightning, the Hugging Face `Trainer`, scikit-learn and `DataLoader`."""

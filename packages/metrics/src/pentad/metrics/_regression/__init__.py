@@ -1,0 +1,1 @@
+"""Regression metrics: errors, explained variance, correlation and similarity."""

@@ -1,0 +1,136 @@
+"""Cosine similarity, row by row and pairwise."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, Unpack
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core._functional import tensor_of
+from pentad.metrics._core._inputs import Data
+from pentad.metrics._statistics import _samples, _weighted_sums
+
+Reduction = Literal["sum", "mean", "none"] | None
+
+
+def _normalize(vectors: Tensor) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(vectors, dim=-1, keepdim=True)
+    return vectors / lengths.masked_fill(lengths == 0, 1)
+
+
+def _cosines(a: Tensor, b: Tensor) -> Tensor:
+    if not a.is_cpu:
+        cosines: Tensor = torch.linalg.vecdot(_normalize(a.double()), _normalize(b.double()))
+        return cosines
+    # NumPy takes a product and its sum in one pass, and torch in two.
+    x, y = both = np.array([_pytree.to_array(a), _pytree.to_array(b)], np.float64)
+    with np.errstate(all="ignore"):
+        first, second = np.sqrt(np.vecdot(both, both))
+        lengths = first * second
+        return torch.from_numpy(np.vecdot(x, y) / (lengths + (lengths == 0)))
+
+
+class CosineSimilarity(CatalogueMetric):
+    """The cosine between each row of `preds` and of `target`, both `[..., D]`; 0 for a zero row.
+
+    Args:
+        reduction: the `"sum"` or the `"mean"` over rows. `"none"` keeps each row's cosine, in the
+            order of ranks and batches, and takes a weight only as a mask.
+
+    Examples:
+        >>> from pentad.metrics import CosineSimilarity
+        >>> CosineSimilarity("mean")([[1.0, 0.0], [0.0, 2.0]], [[3.0, 0.0], [1.0, 0.0]])
+        tensor(0.5000)
+    """
+
+    def __init__(self, reduction: Reduction = "sum", **options: Unpack[Options]) -> None:
+        reduction = _inputs.one_of("reduction", reduction, "sum", "mean", "none", None) or "none"
+        super().__init__(("cosine", "each" if reduction == "none" else "total"), **options)
+        self._reduction = reduction
+
+    def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
+        preds, target = _inputs.pair(preds, target)
+        if not target.numel():
+            return ()
+        if target.dim() < 2:
+            raise ValueError(f"preds has shape {tuple(preds.shape)}, but must have (N, ..., D)")
+        weight = _inputs.weights(weight, target.shape[:-1], preds, self.validate)
+        preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
+        cosines = _cosines(preds, target)
+        statistics = _weighted_sums.total(cosines, weight)
+        if self.validate and not math.isfinite(statistics[0]):
+            _inputs.refuse_squares(preds=preds, target=target)
+        if self._reduction != "none":
+            return statistics
+        if weight is not None and self.validate and bool(((weight != 0) & (weight != 1)).any()):
+            raise ValueError("with reduction='none', weight is a mask, and holds only 0 and 1")
+        return _samples.keep(cosines.reshape(-1), None if weight is None else weight.reshape(-1))
+
+    def _merge(self, a: Statistics, b: Statistics) -> Statistics:
+        return _samples.extend(a, b) if self._reduction == "none" else super()._merge(a, b)
+
+    def _value(self, *statistics: Any) -> Any:
+        if self._reduction == "none":
+            return _samples.columns(statistics)[0]
+        return statistics[0] if self._reduction == "sum" else self._ratio(*statistics)
+
+    def _without_samples(self) -> Any:
+        if self._reduction == "mean":
+            return super()._without_samples()
+        return 0.0 if self._reduction == "sum" else np.empty(0)
+
+
+def embedding_similarity(
+    batch: Data,
+    similarity: Literal["cosine", "dot"] = "cosine",
+    reduction: Reduction = "none",
+    zero_diagonal: bool = True,
+    *,
+    validate: bool = True,
+) -> Tensor:
+    """The similarity of every row of `batch`, `[N, D]`, with every row: `[N, N]`.
+
+    Args:
+        batch: the embeddings.
+        similarity: `"cosine"` or `"dot"`.
+        reduction: `"sum"` or `"mean"` reduces each row of the result, to `[N]`.
+        zero_diagonal: a row's similarity with itself counts as 0.
+        validate: refuses NaN and infinities.
+
+    Examples:
+        >>> from pentad.metrics.functional import embedding_similarity
+        >>> embedding_similarity([[2, 0], [3, 0], [0, 1]], reduction="sum")
+        tensor([1., 1., 0.])
+    """
+    _inputs.one_of("similarity", similarity, "cosine", "dot")
+    _inputs.one_of("reduction", reduction, "sum", "mean", "none", None)
+    given = _inputs.tensor("batch", batch)
+    if given.dim() != 2:
+        raise ValueError(f"batch has shape {tuple(given.shape)}, but must have (N, D)")
+    if validate and given.numel():
+        _inputs.check_finite(batch=given)
+    vectors = _normalize(given.double()) if similarity == "cosine" else given.double()
+    table = vectors @ vectors.T
+    if zero_diagonal:
+        table.fill_diagonal_(0)
+    if reduction in ("sum", "mean"):
+        table = table.sum(1) if reduction == "sum" else table.mean(1)
+    return table.to(_inputs.result_dtype(batch))
+
+
+def cosine_similarity(
+    preds: Data,
+    target: Data,
+    reduction: Reduction = "sum",
+    *,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`CosineSimilarity` of one batch."""
+    metric = CosineSimilarity(reduction, validate=validate)
+    return tensor_of(metric, preds=preds, target=target, weight=weight)

@@ -1,0 +1,1 @@
+"""Retrieval and ranking metrics, over queries."""

@@ -1,0 +1,1 @@
+"""Mergeable statistics and float64 arithmetic that several families share."""

@@ -1,0 +1,22 @@
+"""Weighted sums and bincounts without a device-to-host sync."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def bincount(index: Tensor, weight: Tensor | None, size: int) -> Tensor:
+    """The weight that falls on each of `size` places."""
+    index = index.reshape(-1) if index.dim() != 1 else index
+    if weight is None and index.is_cpu:
+        return torch.bincount(index, minlength=size)
+    weight = torch.ones_like(index) if weight is None else weight.reshape(-1)
+    return weight.new_zeros(size).scatter_add_(0, index, weight)
+
+
+def total(values: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | int]:
+    """The two sides of a weighted mean."""
+    if weight is None:
+        return values.sum(), values.numel()
+    return (values * weight).masked_fill(weight == 0, 0).sum(), weight.sum()

@@ -1,0 +1,150 @@
+"""BLEU."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, Unpack
+
+import torch
+from torch import Tensor
+
+from pentad.metrics._core import _inputs
+from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core._functional import tensor_of
+from pentad.metrics._core._inputs import Data
+from pentad.metrics._text._sentences import sentences, string
+
+# What NIST's mteval-v13a does, in its order: markup is undone; ASCII symbols stand alone, but for
+# the apostrophe; a period or a comma does unless it is between digits; a hyphen does after a digit.
+_MARKUP = {"<skipped>": "", "-\n": "", "&quot;": '"', "&amp;": "&", "&lt;": "<", "&gt;": ">"}
+_SYMBOLS = str.maketrans({symbol: f" {symbol} " for symbol in '!"#$%&()*+/:;<=>?@[\\]^_`{|}~'})
+_NEAR_DIGITS = (
+    (re.compile(r"([^0-9])([.,])"), r"\1 \2 "),
+    (re.compile(r"([.,])([^0-9])"), r" \1 \2"),
+    (re.compile(r"(?<=[0-9])-"), " - "),
+)
+
+
+def _tokenize_13a(text: str) -> list[str]:
+    for markup, plain in _MARKUP.items():
+        text = text.replace(markup, plain)
+    text = f" {text} ".translate(_SYMBOLS)
+    for pattern, spaced in _NEAR_DIGITS:
+        text = pattern.sub(spaced, text)
+    return text.split()
+
+
+class BLEUScore(CatalogueMetric):
+    """Corpus BLEU, from 0 to 1: sacreBLEU's score with its defaults, divided by 100.
+
+    `preds` is a list of sentences, and `target` holds a reference or a list of them for each.
+
+    Args:
+        n_gram: the longest n-gram.
+        smooth: `"exp"` gives the k-th order without a match 2^-k of one. True adds one to the
+            counts above the first order, and False does nothing.
+        weights: each order's share of the geometric mean; equal by default.
+        tokenize: `"13a"`, the standard of WMT; `"none"`, at white space; or `"char"`.
+        lowercase: ignores case.
+
+    Examples:
+        >>> from pentad.metrics import BLEUScore
+        >>> BLEUScore()(["the cat is on the mat"], [["there is a cat", "a cat is on the mat"]])
+        tensor(0.7598)
+    """
+
+    def __init__(
+        self,
+        n_gram: int = 4,
+        smooth: bool | Literal["exp"] = "exp",
+        weights: Sequence[float] | None = None,
+        *,
+        tokenize: Literal["13a", "none", "char"] = "13a",
+        lowercase: bool = False,
+        **options: Unpack[Options],
+    ) -> None:
+        orders = _inputs.integer("n_gram", n_gram, 1)
+        _inputs.one_of("tokenize", tokenize, "13a", "none", "char")
+        super().__init__(("bleu", orders, tokenize, lowercase), **options)
+        self._smooth = _inputs.one_of("smooth", smooth, "exp", True, False)
+        self._shares = [1 / orders] * orders if weights is None else list(map(float, weights))
+        if len(self._shares) != orders or not all(0 <= w < math.inf for w in self._shares):
+            raise ValueError(f"weights={weights} must be n_gram={orders} numbers of at least 0")
+        self._tokenize, self._lowercase = tokenize, lowercase
+
+    def _tokens(self, text: str) -> list[str]:
+        text = (text.lower() if self._lowercase else text).rstrip()
+        if self._tokenize == "13a":
+            return _tokenize_13a(text)
+        return text.split() if self._tokenize == "none" else list("".join(text.split()))
+
+    def forward(
+        self,
+        preds: str | Iterable[str],
+        target: Iterable[str | Iterable[str]],
+        weight: Data | None = None,
+    ) -> Statistics:
+        rows, shares = [], []
+        for sentence, truth, share in sentences(preds, target, weight, self.validate):
+            texts = [truth] if isinstance(truth, str) else list(truth)
+            if not texts:
+                raise ValueError(f"target has no reference for the sentence {sentence!r}")
+            references = [self._tokens(string("target", text)) for text in texts]
+            rows.append(self._count(self._tokens(sentence), references))
+            shares.append(float(share))
+        if not rows:
+            return ()
+        sums = [sum(map(operator.mul, column, shares)) for column in zip(*rows, strict=True)]
+        return (torch.tensor(sums, dtype=torch.float64),)
+
+    def _count(self, words: list[str], references: list[list[str]]) -> list[int]:
+        """The closest reference's length, then each order's matches and candidates."""
+        counts = [min((abs(len(each) - len(words)), len(each)) for each in references)[1]]
+        for order in range(1, len(self._shares) + 1):
+            allowed = functools.reduce(operator.or_, (_ngrams(each, order) for each in references))
+            counts += [(_ngrams(words, order) & allowed).total(), max(0, len(words) - order + 1)]
+        return counts
+
+    def _value(self, *statistics: Any) -> Any:
+        wanted, *counts = statistics[0].tolist()
+        if not counts[0]:
+            return 0.0
+        log_score, pretended = min(0.0, 1 - wanted / counts[1]), 1.0
+        for order, share in enumerate(self._shares):
+            matches, candidates = counts[2 * order : 2 * order + 2]
+            if self._smooth is True and order:
+                matches, candidates = matches + 1, candidates + 1
+            if not matches and candidates and self._smooth == "exp":
+                matches = pretended = pretended / 2
+            if share and not matches:
+                return 0.0
+            log_score += share * math.log(matches / candidates) if share else 0
+        return math.exp(log_score)
+
+
+def _ngrams(words: list[str], order: int) -> Counter[tuple[str, ...]]:
+    return Counter(zip(*(words[start:] for start in range(order)), strict=False))
+
+
+def bleu_score(
+    preds: str | Iterable[str],
+    target: Iterable[str | Iterable[str]],
+    n_gram: int = 4,
+    smooth: bool | Literal["exp"] = "exp",
+    weights: Sequence[float] | None = None,
+    *,
+    tokenize: Literal["13a", "none", "char"] = "13a",
+    lowercase: bool = False,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`BLEUScore` of one batch."""
+    metric = BLEUScore(
+        n_gram, smooth, weights, tokenize=tokenize, lowercase=lowercase, validate=validate
+    )
+    return tensor_of(metric, preds=preds, target=target, weight=weight)

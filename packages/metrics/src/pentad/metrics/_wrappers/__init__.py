@@ -1,0 +1,1 @@
+"""Metrics that wrap other metrics: collections, slices and bootstrap intervals."""
