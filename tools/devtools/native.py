@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import shlex
 import shutil
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
+import sys
 from pathlib import Path
 
 import nox
@@ -16,41 +14,24 @@ from devtools.environments import install, lower_bounds, new_environment
 from devtools.packages import PACKAGES, group
 
 _PACKAGE = PACKAGES["sparse-embedding"]
-_NATIVE = _PACKAGE.path / "native"
-_FLAGS = ("-std=c++17", "-O1", "-g1", "-pthread", "-ffp-contract=off", "-Wall", "-Wextra")
-_SANITIZERS = {
-    "address": ("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
-    "thread": ("-fsanitize=thread",),
-}
 _FUZZ_ROUNDS = "3000"
 
 
 def sanitizers(session: nox.Session) -> None:
     """Builds and runs the core's tests. A number after `--` is how many files the fuzzer tries."""
-    folder = Path(session.create_tmp()).resolve()
-    programs = {name: folder / name for name in _SANITIZERS}
-    session.log("Compiling the core and its tests once for each sanitizer")
-    with ThreadPoolExecutor(len(programs)) as pool:
-        failures = list(pool.map(_compile, programs.values(), _SANITIZERS.values()))
-    if any(failures):
-        session.error("".join(failures))
+    address, thread = _build(session, "address"), _build(session, "thread")
     rounds = session.posargs[0] if session.posargs else _FUZZ_ROUNDS
-    session.run(str(programs["address"]), external=True)
-    session.run(str(programs["address"]), "--fuzz", rounds, external=True)
+    session.run(address, external=True)
+    session.run(address, "--fuzz", rounds, external=True)
     # ThreadSanitizer's fixed memory layout clashes with the address randomisation of new kernels.
     fixed = ["setarch", "-R"] if _succeeds("setarch", "-R", "true") else []
-    session.run(*fixed, str(programs["thread"]), external=True)
+    session.run(*fixed, thread, external=True)
 
 
-def _compile(program: Path, flags: tuple[str, ...]) -> str:
-    """Returns what the compiler said, if it failed."""
-    compiler = shlex.split(os.environ.get("CXX") or "g++")
-    if shutil.which(compiler[0]) is None:
-        return f"no C++ compiler: {compiler[0]} was not found. Install g++, or set CXX\n"
-    sources = [path for part in ("core", "tests") for path in sorted((_NATIVE / part).glob("*.cc"))]
-    command = [*compiler, *_FLAGS, *flags, f"-I{_NATIVE}", *map(str, sources), "-o", str(program)]
-    done = subprocess.run(command, capture_output=True, text=True)
-    return done.stderr if done.returncode else ""
+def _build(session: nox.Session, target: str) -> str:
+    """Compiles what has changed since the last run, and returns the program's path."""
+    command = sys.executable, _PACKAGE.path / "native/build.py", target, _PACKAGE.path / "build"
+    return str(session.run(*command, silent=True, stderr=None, external=True)).strip()
 
 
 def _succeeds(*command: str) -> bool:

@@ -57,8 +57,8 @@ def make_table(dim, name="bench", **options):
     # Every side starts its rows from one constant, so that their answers can be compared. Ours
     # does the same work for any initializer.
     first = tf.constant_initializer(FIRST_VALUE)
-    rule = se.Adagrad(RATE, ACCUMULATOR, epsilon=0.0)
-    return se.create_table(tf.int64, dim, name, first, optimizer=rule, **options)
+    optimizer = se.Adagrad(RATE, ACCUMULATOR, epsilon=0.0)
+    return se.create_table(tf.int64, dim, name, first, optimizer=optimizer, **options)
 
 
 def table_for(batches, dim, **options):

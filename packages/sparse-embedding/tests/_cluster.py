@@ -7,9 +7,13 @@ import os
 import socket
 import traceback
 
+import pytest
+
 # Forked from a process that has imported TensorFlow and not started it, a worker is up at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(["pentad.sparse_embedding"])
+# Or each xdist worker would start its own fork server and clusters.
+IN_ONE_TEST_PROCESS = pytest.mark.xdist_group("workers")
 _PATIENCE_SECONDS = 600
 
 

@@ -27,7 +27,7 @@ FORMS = {
     },
 }
 
-RULES = {
+OPTIMIZERS = {
     "SGD": se.SGD(0.3),
     "Adagrad": se.Adagrad(0.3, 0.2),
     "RowwiseAdagrad": se.RowwiseAdagrad(0.3),

@@ -8,7 +8,7 @@ import tensorflow as tf
 from _tables import INT64_MAX, INT64_MIN, close, contents, make_table, peek, train
 
 import pentad.sparse_embedding as se
-from pentad.sparse_embedding._summary import main
+from pentad.sparse_embedding._checkpoint.summary import main
 
 SAMPLES = Path(__file__).parent / "samples"
 STATE = ("rows", "waiting_ids", "step", "clock", "access_threshold", "eviction_threshold")
@@ -200,7 +200,7 @@ def test_a_checkpoint_of_format_version_1_still_loads():
     se.load(table, SAMPLES / "version-1")
     assert contents(table) == {-1: [0.5], 3: [3]}
     assert [table.stats()[key] for key in STATE] == [2, 1, 1, 1000, 2, 60]
-    # The first rows were drawn from 0 to 4095, so these are the hash's choices.
+    # The initial rows were drawn from 0 to 4095, so these are the hash's choices.
     assert peek(table, [0, 1, INT64_MIN]).ravel().tolist() == [3468, 3121, 1373]
     train(table, [-1] * 2)
     close(peek(table, -1), [0.5 - 2 / 8**0.5])

@@ -3,10 +3,12 @@ import time
 
 import numpy as np
 import pytest
-from _cluster import PROCESSES
+from _cluster import IN_ONE_TEST_PROCESS, PROCESSES
 from _tables import form_options, make_table, train
 
 import pentad.sparse_embedding as se
+
+pytestmark = IN_ONE_TEST_PROCESS
 
 ROWS = 20_000
 

@@ -81,19 +81,26 @@ def test_merging_needs_a_growing_table():
 
 
 @pytest.mark.parametrize(
-    "arguments",
+    ("kind", "argument", "value", "error"),
     [
-        lambda: se.SGD(-1),
-        lambda: se.SGD("fast"),
-        lambda: se.Adagrad(0.1, epsilon=float("inf")),
-        lambda: se.Adam(beta_1=1),
-        lambda: se.Ftrl(0),
-        lambda: se.Ftrl(learning_rate_power=0.5),
+        (se.SGD, "learning_rate", -1, ValueError),
+        (se.SGD, "learning_rate", "fast", TypeError),
+        (se.Adagrad, "epsilon", float("inf"), ValueError),
+        (se.Adam, "beta_1", 1, ValueError),
+        (se.Ftrl, "learning_rate", 0, ValueError),
+        (se.Ftrl, "learning_rate_power", 0.5, ValueError),
     ],
 )
-def test_a_bad_rule_is_refused(arguments):
-    with pytest.raises((TypeError, ValueError), match=r"learning_rate|epsilon|beta_1"):
-        arguments()
+def test_a_bad_optimizer_is_refused_by_name(kind, argument, value, error):
+    with pytest.raises(error, match=f"^{argument}="):
+        kind(**{"learning_rate": 0.1, argument: value})
+
+
+@pytest.mark.parametrize("variable", [tf.Variable, keras.Variable])
+def test_a_variable_learning_rate_is_a_scalar_and_is_saved_as_its_value(variable):
+    assert se.SGD(variable(0.5)).get_config() == {"learning_rate": 0.5}
+    with pytest.raises(ValueError, match="learning_rate has shape"):
+        se.SGD(variable([0.5]))
 
 
 @pytest.mark.parametrize("name", [".", "..", "-", "_a.B-9", "x" * 100])
@@ -145,7 +152,7 @@ INITIALIZERS = [
 
 
 @pytest.mark.parametrize("initializer", INITIALIZERS)
-def test_first_rows_depend_on_the_id_and_the_seed_alone(initializer):
+def test_initial_rows_depend_on_the_id_and_the_seed_alone(initializer):
     one, same, other = (make_table(8, emb_initializer=initializer(), seed=s) for s in (1, 1, 2))
     ids = np.arange(3000)
     rows = se.sparse_lookup(one, ids).numpy()

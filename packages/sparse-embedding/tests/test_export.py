@@ -53,10 +53,11 @@ def test_the_keras_export_holds_its_own_copy_of_the_tables(form, tmp_path):
     model.train_on_batch(inputs, np.ones((3, 2)))
     close(loaded.serve(inputs), expected)
     assert not np.allclose(model(inputs), expected)
+    assert "PentadFetch" in operators(tmp_path / "export")
 
 
 @pytest.mark.parametrize("rows", [0, 5])
-def test_a_function_exports_with_the_same_first_rows_bit_for_bit(rows, tmp_path):
+def test_a_function_exports_with_the_same_initial_rows_bit_for_bit(rows, tmp_path):
     table = make_table(37, seed=INT64_MIN + 3)
     train(table, range(rows))
 

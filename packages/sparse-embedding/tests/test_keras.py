@@ -143,9 +143,9 @@ def test_mixed_precision_keeps_float32_rows_and_scales_the_loss():
 @pytest.mark.parametrize("kind", ["keras", "weights.h5", "checkpoint"])
 def test_training_resumes_exactly_from_keras_and_tensorflow_files(kind, form, tmp_path):
     def build():
-        rule = se.Adam(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5))
+        sparse = se.Adam(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5))
         options = {"access_threshold": 12, "padding_keys": 3, "serving_default_value": [1, 2]}
-        layer = se.Embedding(2, optimizer=rule, **options, **form_options(form, tmp_path))
+        layer = se.Embedding(2, optimizer=sparse, **options, **form_options(form, tmp_path))
         return compiled(layer, se.Optimizer(keras.optimizers.Adam(0.1)))
 
     model, path = build(), str(tmp_path / f"model.{kind}")

@@ -113,7 +113,7 @@ def test_weights_broadcast_to_every_kind_of_ids():
         )
 
 
-def test_inference_changes_nothing_and_reads_the_future_first_row(make):
+def test_inference_changes_nothing_and_reads_the_future_initial_row(make):
     table = make()
     before = table.stats()
     row = peek(table, [4], timestamp=9, access_and_evict_config={"access_threshold": 5})
@@ -189,8 +189,8 @@ def test_a_feature_spec_picks_its_ids_thresholds_and_timestamps():
 def test_lookup_many_equals_separate_lookups_and_merges_operators():
     def run(merge):
         tables = [
-            make_table(dim, name=f"t{i}", seed=i, enable_merge=merge, optimizer=rule)
-            for i, (dim, rule) in enumerate([(2, se.Adam()), (2, se.SGD(1)), (3, se.SGD(1))])
+            make_table(dim, name=f"t{i}", seed=i, enable_merge=merge, optimizer=sparse)
+            for i, (dim, sparse) in enumerate([(2, se.Adam()), (2, se.SGD(1)), (3, se.SGD(1))])
         ]
         a, b, c = tables
         variables, optimizer = [t.trainable_variables[0] for t in tables], se.Optimizer()

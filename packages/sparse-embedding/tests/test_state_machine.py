@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from _oracle import Oracle
-from _tables import INT64_MAX, INT64_MIN, RULES, close, contents, make_table, peek
+from _tables import INT64_MAX, INT64_MIN, OPTIMIZERS, close, contents, make_table, peek
 from hypothesis import stateful
 from hypothesis import strategies as st
 
@@ -47,20 +47,20 @@ class Machine(stateful.RuleBasedStateMachine):
     def teardown(self):
         shutil.rmtree(self.folder)
 
-    def build(self, rule, sizes, on_device, **options):
+    def build(self, sparse, sizes, on_device, **options):
         if sizes:
             top, host, disk = sizes
             options |= {"device_vocabulary_size": top, "host_vocabulary_size": host}
             options |= {"ssd_vocabulary_size": disk, "ssd_data_path": self.folder if disk else None}
             options["device"] = self.device if on_device else None
-        table = se.create_table(tf.int64, 3, "t", "random_normal", optimizer=rule, **options)
+        table = se.create_table(tf.int64, 3, "t", "random_normal", optimizer=sparse, **options)
         return table, sum(sizes or [np.inf])
 
-    @stateful.initialize(rule=st.sampled_from(list(RULES.values())), layout=LAYOUTS)
-    def create(self, rule, layout):
-        self.table, self.capacity = self.build(rule, seed=1, **layout)
-        first_rows = dict(zip(KEYS, peek(make_table(3), KEYS), strict=True))
-        self.oracle = Oracle(rule, lambda key: first_rows[key])
+    @stateful.initialize(sparse=st.sampled_from(list(OPTIMIZERS.values())), layout=LAYOUTS)
+    def create(self, sparse, layout):
+        self.table, self.capacity = self.build(sparse, seed=1, **layout)
+        initial_rows = dict(zip(KEYS, peek(make_table(3), KEYS), strict=True))
+        self.oracle = Oracle(sparse, lambda key: initial_rows[key])
 
     def attempt(self, change, call):
         """Both take the change, or neither if the table would overflow."""
@@ -137,7 +137,7 @@ class Machine(stateful.RuleBasedStateMachine):
     @stateful.rule(layout=st.none() | LAYOUTS)
     def load(self, layout):
         table, capacity = (
-            self.build(self.oracle.rule, **layout) if layout else (self.table, self.capacity)
+            self.build(self.oracle.optimizer, **layout) if layout else (self.table, self.capacity)
         )
         if len(self.saved.rows) <= capacity:
             se.load(table, self.folder / "saved")

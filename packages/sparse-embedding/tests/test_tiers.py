@@ -159,12 +159,20 @@ def test_lookups_are_safe_from_several_threads_and_beside_saves(make_either, tmp
             np.testing.assert_array_equal(rows, expected[keys])
         for future in running:
             future.result()
+    se.save(table, tmp_path / "saved", incremental=True)
+    se.load(copy, tmp_path / "saved")
+    np.testing.assert_array_equal(copy.items()[1], expected)
 
 
 @pytest.mark.parametrize(
-    ("form", "count"), [("disk", 1000), pytest.param("all-tiers", 1000, marks=pytest.mark.deep)]
+    ("form", "count"),
+    [
+        ("disk", 250),
+        pytest.param("disk", 1000, marks=pytest.mark.deep),
+        pytest.param("all-tiers", 1000, marks=pytest.mark.deep),
+    ],
 )
-def test_a_thousand_tables_leak_no_memory_thread_or_file(form, count, tmp_path):
+def test_hundreds_of_tables_leak_no_memory_thread_or_file(form, count, tmp_path):
     optimizer = se.Optimizer()
 
     def churn(tables):
@@ -184,8 +192,8 @@ def test_a_thousand_tables_leak_no_memory_thread_or_file(form, count, tmp_path):
 
     memory, threads, files = churn(101)
     after = churn(count)
-    # Each table holds 256 KiB of first rows, so a leak of all would be eight times this.
-    assert after[0] - memory < 32 * 2**20
+    # Each table holds 256 KiB of initial rows, so a leak of all would be eight times this.
+    assert after[0] - memory < count * 32 * 2**10
     assert after[1] <= threads
     assert after[2] <= files + 4
     assert len(list(tmp_path.iterdir())) <= 1

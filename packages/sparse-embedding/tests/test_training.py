@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from _oracle import Oracle
-from _tables import RULES, close, contents, firsts, make_table, peek, step, train
+from _tables import OPTIMIZERS, close, contents, firsts, make_table, peek, step, train
 
 import pentad.sparse_embedding as se
 
@@ -26,12 +26,12 @@ def test_lookups_of_one_step_are_summed_and_see_no_update(make):
     assert firsts(table) == {1: -1, 2: 0}
 
 
-@pytest.mark.parametrize("rule", RULES)
-def test_every_rule_matches_the_oracle_in_every_tier(make, rule):
-    table = make(19, optimizer=RULES[rule])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_every_optimizer_matches_the_oracle_in_every_tier(make, name):
+    table = make(19, optimizer=OPTIMIZERS[name])
     start = peek(table, range(30))
     oracle, random, optimizer = (
-        Oracle(RULES[rule], start.__getitem__),
+        Oracle(OPTIMIZERS[name], start.__getitem__),
         np.random.default_rng(0),
         se.Optimizer(),
     )
@@ -57,7 +57,7 @@ SCHEDULE = keras.optimizers.schedules.ExponentialDecay(0.3, 1, 0.5)
         ("Ftrl", {"learning_rate_power": -0.3, "l2_shrinkage_regularization_strength": 0.2}),
     ],
 )
-def test_rules_match_keras_on_a_dense_variable(make_either, name, settings):
+def test_optimizers_match_keras_on_a_dense_variable(make_either, name, settings):
     table = make_either(5, optimizer=getattr(se, name)(**settings))
     dense, theirs = (
         keras.Variable(peek(table, range(6))),

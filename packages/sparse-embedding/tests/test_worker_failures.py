@@ -7,10 +7,12 @@ import signal
 import numpy as np
 import pytest
 import tensorflow as tf
-from _cluster import Cluster
+from _cluster import IN_ONE_TEST_PROCESS, Cluster
 from _tables import contents, make_table, resident_bytes, step, train
 
 import pentad.sparse_embedding as se
+
+pytestmark = IN_ONE_TEST_PROCESS
 
 TIMEOUT = 5
 # What a worker keeps between the functions that it is sent.
@@ -52,10 +54,10 @@ def overflow(strategy, rank, traced, table_options, lookup_options):
         ({}, {"send_count": 4}, "InvalidArgumentError", "send_count=4 is too small"),
         ({"host_vocabulary_size": 32}, {}, "ResourceExhaustedError", "the table is full"),
     ],
-    ids=["send_count", "one-share-full"],
+    ids=["send_count", "one-shard-full"],
 )
 def test_an_overflow_fails_that_step_alone_on_all(cluster, traced, table, lookup, kind, words):
-    """With 33 ids for two shares of 16 rows, one is full and the other has just enough room."""
+    """With 33 ids for two shards of 16 rows, one is full and the other has just enough room."""
     for name, message in cluster.run(overflow, traced, table, lookup):
         assert name == kind
         assert words in message

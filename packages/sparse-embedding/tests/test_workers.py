@@ -4,10 +4,21 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _cluster import Cluster
-from _tables import INT64_MAX, INT64_MIN, RULES, close, contents, form_options, make_table, train
+from _cluster import IN_ONE_TEST_PROCESS, Cluster
+from _tables import (
+    INT64_MAX,
+    INT64_MIN,
+    OPTIMIZERS,
+    close,
+    contents,
+    form_options,
+    make_table,
+    train,
+)
 
 import pentad.sparse_embedding as se
+
+pytestmark = IN_ONE_TEST_PROCESS
 
 DIVIDE = "sum_gradients_and_div_by_ranksize"
 
@@ -21,7 +32,7 @@ def clusters():
 
 
 def same_tables(actual, expected):
-    assert list(actual) == list(expected)
+    assert list(actual) == list(expected) != []
     close(list(actual.values()), list(expected.values()))
 
 
@@ -37,8 +48,10 @@ def custom_loop(strategy, rank, size, cases, folder):
     strategy, shared = strategy or tf.distribute.get_strategy(), strategy is not None
     with strategy.scope():
         tables = [
-            make_table(3, form, folder, "CPU:0", name=f"t{i}", optimizer=RULES[rule], **options)
-            for i, (rule, form, options) in enumerate(cases)
+            make_table(
+                3, form, folder, "CPU:0", name=f"t{i}", optimizer=OPTIMIZERS[kind], **options
+            )
+            for i, (kind, form, options) in enumerate(cases)
         ]
         scale = tf.Variable([0.5, -1.0, 2.0])
         optimizer = se.Optimizer(keras.optimizers.SGD(0.001))
@@ -73,9 +86,9 @@ def check_custom_loop(cluster, cases, folder):
         close(result[2], scale)
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
-def test_every_rule_matches_one_process_on_lopsided_batches(clusters, size, tmp_path):
-    cases = [(rule, "growing", {"enable_merge": True}) for rule in RULES]
+@pytest.mark.parametrize("size", [2, 3, pytest.param(4, marks=pytest.mark.deep)])
+def test_every_optimizer_matches_one_process_on_lopsided_batches(clusters, size, tmp_path):
+    cases = [(kind, "growing", {"enable_merge": True}) for kind in OPTIMIZERS]
     check_custom_loop(clusters(size), cases, tmp_path)
 
 
@@ -93,7 +106,7 @@ def fit(strategy, rank, size, settings):
     if strategy is not None:
         ids, labels = ids[:, rank::size], labels[:, rank::size]
     options = {"strategy": strategy, "all2all_gradients_op": DIVIDE, "seed": 1}
-    layers = [se.Embedding(2, optimizer=r, combiner="sum", **options) for r in RULES.values()]
+    layers = [se.Embedding(2, optimizer=r, combiner="sum", **options) for r in OPTIMIZERS.values()]
     inputs = keras.Input((2,), dtype="int64")
     # Each worker draws other dense weights, and all must start from worker 0's.
     head = keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(seed=rank))
@@ -114,7 +127,7 @@ def fit(strategy, rank, size, settings):
     ],
     ids=str,
 )
-def test_fit_matches_one_process_with_every_rule(clusters, size, settings):
+def test_fit_matches_one_process_with_every_optimizer(clusters, size, settings):
     tables, kernel = fit(None, 0, size, settings)
     for result in clusters(size).run(fit, size, settings):
         for actual, expected in zip(result[0], tables, strict=True):
@@ -135,17 +148,17 @@ def test_one_id_on_two_workers_takes_both_gradients(clusters, is_dp, operation, 
     assert clusters(2).run(train_one_id, options) == [{7: [-moved]}] * 2
 
 
-def unseeded_first_rows(strategy, rank):
+def unseeded_initial_rows(strategy, rank):
     table = make_table(seed=None, strategy=strategy, is_dp=True)
     return se.sparse_lookup(table, range(9), is_train=False).numpy().tolist()
 
 
-def test_without_a_seed_all_workers_draw_the_same_first_rows(clusters):
-    first, second = clusters(2).run(unseeded_first_rows)
+def test_without_a_seed_all_workers_draw_the_same_initial_rows(clusters):
+    first, second = clusters(2).run(unseeded_initial_rows)
     assert first == second
 
 
-def shares(strategy, rank, stride):
+def shards(strategy, rank, stride):
     table = make_table(1, strategy=strategy)
     se.sparse_lookup(table, np.arange(20_000) * stride)
     return table.stats()["rows"], int(table.size())
@@ -154,7 +167,7 @@ def shares(strategy, rank, stride):
 @pytest.mark.parametrize("size", [2, 3, 4])
 def test_sequential_ids_and_multiples_of_the_worker_count_spread_evenly(clusters, size):
     for stride in 1, size, 2**32:
-        for own, total in clusters(size).run(shares, stride):
+        for own, total in clusters(size).run(shards, stride):
             assert total == 20_000
             assert own == pytest.approx(total / size, rel=0.05)
 
@@ -184,7 +197,7 @@ EXTREMES = [INT64_MIN, -1, 0, INT64_MAX]
 def resume(strategy, rank, folder, source, is_dp):
     """Loads `source`, takes a step that worker 0 alone has ids for, and saves the changes."""
     options = form_options("disk", folder / "ssd")
-    table = make_table(optimizer=RULES["Adam"], strategy=strategy, is_dp=is_dp, **options)
+    table = make_table(optimizer=OPTIMIZERS["Adam"], strategy=strategy, is_dp=is_dp, **options)
     if source.exists():
         se.load(table, source)
     step = table.stats()["step"]
@@ -215,7 +228,7 @@ def export(strategy, rank, folder):
     return model(np.arange(10)).numpy()
 
 
-def test_workers_export_one_model_and_their_keras_files_hold_every_share(clusters, tmp_path):
+def test_workers_export_one_model_and_their_keras_files_hold_every_shard(clusters, tmp_path):
     expected, _ = clusters(2).run(export, tmp_path)
     loaded = tf.saved_model.load(tmp_path / "export")
     np.testing.assert_array_equal(loaded.serve(np.arange(10)), expected)

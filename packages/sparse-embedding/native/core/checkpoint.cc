@@ -4,7 +4,7 @@ namespace pentad {
 namespace {
 
 struct Header {
-  uint32_t dim, key_bits, rule, changes_only;
+  uint32_t dim, key_bits, optimizer, changes_only;
   int64_t step, latest_time, access_threshold, eviction_threshold, coefficient;
   uint64_t seed;
 };
@@ -31,11 +31,11 @@ void write_array(BlockWriter& writer, BlockType type, const std::vector<T>& item
 
 // Calls flush(ids) for runs of at most `limit` entries that pass `wanted`.
 template <typename Wanted, typename Flush>
-void in_runs(const Directory& directory, size_t limit, Wanted wanted, Flush flush) {
+void in_runs(const HashIndex& index, size_t limit, Wanted wanted, Flush flush) {
   std::vector<EntryId> ids;
-  for (EntryId id = 0; id < directory.end(); ++id) {
-    if (wanted(directory[id].place)) ids.push_back(id);
-    if (ids.size() < limit && (ids.empty() || id + 1 < directory.end())) continue;
+  for (EntryId id = 0; id < index.end(); ++id) {
+    if (wanted(index[id].place)) ids.push_back(id);
+    if (ids.size() < limit && (ids.empty() || id + 1 < index.end())) continue;
     flush(ids);
     ids.clear();
   }
@@ -55,9 +55,9 @@ void each_stream(const Source& source, Read read) {
 
 class Loader {
  public:
-  Loader(const Config& config, Share share, ThreadPool& pool)
+  Loader(const Config& config, WorkerShard shard, ThreadPool& pool)
       : config_(config),
-        share_(share),
+        shard_(shard),
         pool_(pool),
         contents_(std::make_unique<Contents>(config, pool)) {}
 
@@ -66,11 +66,11 @@ class Loader {
   }
 
   std::unique_ptr<Contents> finish() {
-    if (!contents_->first_rows) throw Error(Fault::kDamaged, "the checkpoint holds no full save");
-    Directory& directory = contents_->directory;
-    for (EntryId id = 0; id < directory.end(); ++id) {
-      const Place place = directory[id].place;
-      if (place.tier == Tier::kWaiting && place.at == kRemovedMark) directory.erase(id);
+    if (!contents_->initializer) throw Error(Fault::kDamaged, "the checkpoint holds no full save");
+    HashIndex& index = contents_->index;
+    for (EntryId id = 0; id < index.end(); ++id) {
+      const Place place = index[id].place;
+      if (place.tier == Tier::kWaiting && place.at == kRemovedMark) index.erase(id);
     }
     return std::move(contents_);
   }
@@ -78,18 +78,18 @@ class Loader {
  private:
   void read_stream(BlockReader& reader) {
     const Header header = read_header(reader);
-    const size_t pool_size = header.changes_only ? 0 : FirstRows::kRows * config_.dim;
+    const size_t pool_size = header.changes_only ? 0 : Initializer::kRows * config_.dim;
     std::vector<float> pool(pool_size);
     for (size_t done = 0; done < pool_size * sizeof(float); done += reader.payload().size) {
       if (reader.next() != BlockType::kPool || reader.payload().empty() ||
           done + reader.payload().size > pool_size * sizeof(float)) {
-        reader.refuse("its first rows are incomplete");
+        reader.refuse("its initial rows are incomplete");
       }
       std::memcpy(reinterpret_cast<char*>(pool.data()) + done, reader.payload().data,
                   reader.payload().size);
     }
-    if (pool_size != 0 && !contents_->first_rows) {
-      contents_->first_rows = std::make_shared<FirstRows>(std::move(pool), header.seed);
+    if (pool_size != 0 && !contents_->initializer) {
+      contents_->initializer = std::make_shared<Initializer>(std::move(pool), header.seed);
     }
     for (BlockType type; (type = reader.next()) != BlockType::kEnd;) read_items(reader, type);
   }
@@ -108,9 +108,9 @@ class Loader {
       throw differs("dim " + std::to_string(header.dim), "dim " + std::to_string(config_.dim));
     }
     if (header.key_bits > config_.key_bits) throw differs("int64 keys", "int32 keys");
-    if (header.rule != uint32_t(config_.rule.kind)) {
-      throw differs(std::string("the optimizer ") + rule_name(header.rule),
-                    rule_name(uint32_t(config_.rule.kind)));
+    if (header.optimizer != uint32_t(config_.optimizer.kind)) {
+      throw differs(std::string("the optimizer ") + optimizer_name(header.optimizer),
+                    optimizer_name(uint32_t(config_.optimizer.kind)));
     }
     if (header.step < 0 || header.step > kLargestStep || header.access_threshold < -1 ||
         header.eviction_threshold < -1 || header.coefficient < 1 ||
@@ -139,7 +139,7 @@ class Loader {
     for (const char* item = payload.begin(); item != payload.end(); item += size) {
       Key key;
       std::memcpy(&key, item, sizeof(key));
-      if (owner_of(key, share_.workers) == share_.rank) items.emplace_back(key, item);
+      if (owner_of(key, shard_.workers) == shard_.rank) items.emplace_back(key, item);
     }
     std::sort(items.begin(), items.end());
     const auto same_key = [](auto& a, auto& b) { return a.first == b.first; };
@@ -147,7 +147,7 @@ class Loader {
     std::vector<Key> keys;
     for (const auto& item : items) keys.push_back(item.first);
     std::vector<EntryId> ids(keys.size());
-    contents_->directory.find(keys, ids.data());
+    contents_->index.find(keys, ids.data());
     size_t kept = 0;
     for (size_t k = 0; k < ids.size(); ++k) {
       if (ids[k] == kAbsent) items[kept++] = items[k];
@@ -162,14 +162,14 @@ class Loader {
     const auto items = wanted_items(reader.payload(), size);
     std::vector<Key> keys;
     for (const auto& item : items) keys.push_back(item.first);
-    Directory& directory = contents_->directory;
-    Directory::Insertion insertion = directory.prepare(std::move(keys), pool_);
-    directory.insert(insertion, 0, pool_);
+    HashIndex& index = contents_->index;
+    HashIndex::Insertion insertion = index.prepare(std::move(keys), pool_);
+    index.insert(insertion, 0, pool_);
     std::vector<Move> moves;
     for (uint32_t k = 0; k < items.size(); ++k) {
       Item item{0, 0, kRemovedMark};
       std::memcpy(&item, items[k].second, type == BlockType::kRows ? kRowPrefix : size);
-      Entry& entry = directory[insertion.ids[k]];
+      Entry& entry = index[insertion.ids[k]];
       entry.seen = item.seen;
       entry.place.at = item.count;
       if (type == BlockType::kRows)
@@ -187,7 +187,7 @@ class Loader {
   }
 
   const Config& config_;
-  Share share_;
+  WorkerShard shard_;
   ThreadPool& pool_;
   std::unique_ptr<Contents> contents_;
   bool newest_ = true;
@@ -197,45 +197,45 @@ class Loader {
 
 uint32_t write_checkpoint(const Config& config, const Contents& contents, Span<const float> device,
                           bool changes_only, Sink& sink) {
-  const Directory& directory = contents.directory;
+  const HashIndex& index = contents.index;
   const Header header{uint32_t(config.dim),
                       config.key_bits,
-                      uint32_t(config.rule.kind),
+                      uint32_t(config.optimizer.kind),
                       changes_only,
                       contents.step,
                       contents.latest_time,
                       contents.policy.access_threshold,
                       contents.policy.eviction_threshold,
                       contents.policy.coefficient,
-                      contents.first_rows->seed()};
+                      contents.initializer->seed()};
   BlockWriter writer(sink);
   writer.write(BlockType::kHeader, &header, sizeof(header));
-  if (!changes_only) write_array(writer, BlockType::kPool, contents.first_rows->pool());
+  if (!changes_only) write_array(writer, BlockType::kPool, contents.initializer->pool());
 
   const size_t prefix = kRowPrefix / sizeof(float), stride = prefix + config.width();
   in_runs(
-      directory, kLargestBlock / sizeof(float) / stride,
+      index, kLargestBlock / sizeof(float) / stride,
       [&](Place place) { return place.has_row() && (place.changed || !changes_only); },
       [&](const std::vector<EntryId>& ids) {
         Scratch<float> block(ids.size() * stride);
         std::vector<Place> places(ids.size());
         std::vector<float*> records(ids.size());
         for (size_t k = 0; k < ids.size(); ++k) {
-          const Item item{directory[ids[k]].key, directory[ids[k]].seen, 0};
+          const Item item{index[ids[k]].key, index[ids[k]].seen, 0};
           std::memcpy(&block[k * stride], &item, kRowPrefix);
-          places[k] = directory[ids[k]].place;
+          places[k] = index[ids[k]].place;
           records[k] = &block[k * stride + prefix];
         }
         contents.tiers.read(places, records, config.width(), device);
         writer.write(BlockType::kRows, block.data(), block.size() * sizeof(float));
       });
   in_runs(
-      directory, kLargestBlock / sizeof(Item),
+      index, kLargestBlock / sizeof(Item),
       [&](Place place) { return place.tier == Tier::kWaiting && (place.changed || !changes_only); },
       [&](const std::vector<EntryId>& ids) {
         std::vector<Item> items;
         for (EntryId id : ids) {
-          items.push_back({directory[id].key, directory[id].seen, directory[id].place.at});
+          items.push_back({index[id].key, index[id].seen, index[id].place.at});
         }
         write_array(writer, BlockType::kWaiting, items);
       });
@@ -246,8 +246,8 @@ uint32_t write_checkpoint(const Config& config, const Contents& contents, Span<c
 }
 
 void mark_saved(Contents& contents, uint64_t name) {
-  for (EntryId id = 0; id < contents.directory.end(); ++id) {
-    Place& place = contents.directory[id].place;
+  for (EntryId id = 0; id < contents.index.end(); ++id) {
+    Place& place = contents.index[id].place;
     place.changed = false;
     place.saved = true;
   }
@@ -256,9 +256,9 @@ void mark_saved(Contents& contents, uint64_t name) {
 }
 
 std::unique_ptr<Contents> read_checkpoint(const Config& config,
-                                          const std::vector<Source>& newest_first, Share share,
-                                          ThreadPool& pool) {
-  Loader loader(config, share, pool);
+                                          const std::vector<Source>& newest_first,
+                                          WorkerShard shard, ThreadPool& pool) {
+  Loader loader(config, shard, pool);
   for (const Source& source : newest_first) loader.read(source);
   return loader.finish();
 }

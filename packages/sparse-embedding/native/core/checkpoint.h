@@ -7,7 +7,7 @@
 namespace pentad {
 
 // The ids that one of `workers` holds.
-struct Share {
+struct WorkerShard {
   size_t rank = 0, workers = 1;
 };
 
@@ -20,8 +20,8 @@ void mark_saved(Contents& contents, uint64_t name);
 
 // The first word on an id wins, so the rows held never outnumber those of the final result.
 std::unique_ptr<Contents> read_checkpoint(const Config& config,
-                                          const std::vector<Source>& newest_first, Share share,
-                                          ThreadPool& pool);
+                                          const std::vector<Source>& newest_first,
+                                          WorkerShard shard, ThreadPool& pool);
 
 // Checks a source's framing and checksums without a table to load it into.
 void verify_checkpoint(const Source& source);

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/rules.h"
+#include "core/optimizers.h"
 
 namespace pentad {
 
@@ -17,7 +17,7 @@ struct Config {
   std::string name;
   size_t dim = 1;
   uint32_t key_bits = 64;
-  Rule rule;
+  Optimizer optimizer;
   size_t device_rows = 0, memory_rows = kUnbounded, disk_rows = 0;
   std::vector<std::string> folders;
   size_t shards = 1;
@@ -28,7 +28,7 @@ struct Config {
   uint64_t hash_mask = ~uint64_t{0};
 
   // A record is a row followed by its optimizer state.
-  size_t width() const { return dim + rule.state_width(dim); }
+  size_t width() const { return dim + optimizer.state_width(dim); }
   size_t capacity() const { return device_rows + memory_rows + disk_rows; }
   uint8_t flags(Key key) const {
     if (padding.empty() || !std::binary_search(padding.begin(), padding.end(), key)) return 0;

@@ -1,7 +1,7 @@
 // All that a checkpoint holds. Loading builds a second one and swaps it in.
 #pragma once
 
-#include "core/first_rows.h"
+#include "core/initializer.h"
 #include "core/tiers.h"
 
 namespace pentad {
@@ -22,14 +22,13 @@ struct Policy {
 
 struct Contents {
   Contents(const Config& config, ThreadPool& pool)
-      : directory(config.shards, config.direct_below, config.hash_mask),
-        tiers(config, directory, pool) {}
+      : index(config.shards, config.direct_below, config.hash_mask), tiers(config, index, pool) {}
 
   int64_t clock() const { return latest_time != kNoTime ? latest_time : step; }
 
-  Directory directory;
+  HashIndex index;
   Tiers tiers;
-  std::shared_ptr<const FirstRows> first_rows;
+  std::shared_ptr<const Initializer> initializer;
   Policy policy{-1, -1, 1};
   int64_t step = 0, latest_time = kNoTime;
   // Names the save that the entries' `changed` bits and `removed` are relative to; zero for none.

@@ -1,9 +1,9 @@
-// The numbered slots of the device or memory tier, and the choice of rows to move down.
+// The numbered slots of the device or memory tier, and their cache replacement policy.
 #pragma once
 
 #include <vector>
 
-#include "core/directory.h"
+#include "core/hash_index.h"
 
 namespace pentad {
 
@@ -53,8 +53,9 @@ class Slots {
     if (use.heat < kHottest) ++use.heat;
   }
 
-  // Up to `count` slots to empty, by a clock sweep that cools each row it passes. A row that was
-  // used once goes first, so a stream of rare ids cannot flush out the frequent ones.
+  // Up to `count` slots to empty, by CLOCK with use counts, an approximation of LRU: the hand cools
+  // each row that it passes. A row that was used once goes first, so a stream of rare ids cannot
+  // flush out the frequent ones.
   std::vector<uint32_t> coldest(size_t count) {
     std::vector<uint32_t> chosen;
     for (size_t passed = 0; spills_ && chosen.size() < count && passed < end_; ++hand_) {

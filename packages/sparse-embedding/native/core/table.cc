@@ -5,12 +5,12 @@
 
 namespace pentad {
 
-Table::Table(Config config, FirstRows first_rows, ThreadPool& pool)
+Table::Table(Config config, Initializer initializer, ThreadPool& pool)
     : config_(std::move(config)),
       pool_(pool),
-      ledger_(config_.dim),
+      pending_(config_.dim),
       contents_(std::make_unique<Contents>(config_, pool)) {
-  contents_->first_rows = std::make_shared<FirstRows>(std::move(first_rows));
+  contents_->initializer = std::make_shared<Initializer>(std::move(initializer));
 }
 
 void Table::assign(Span<const Key> given, const float* rows, DeviceRecords current) {
@@ -30,19 +30,19 @@ void Table::assign(Span<const Key> given, const float* rows, DeviceRecords curre
     moves.push_back(Move{keys[i], i, located.ids[i], located.places[i]});
     if (located.ids[i] == kAbsent) new_keys.push_back(keys[i]);
   }
-  Directory::Insertion insertion = contents.directory.prepare(std::move(new_keys), pool_);
+  HashIndex::Insertion insertion = contents.index.prepare(std::move(new_keys), pool_);
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     copy_floats(row, sources[move.item], dim);
-    if (move.is_new()) config_.rule.reset(state, dim);
+    if (move.is_new()) config_.optimizer.reset(state, dim);
   };
   Tiers::Transfer transfer =
       contents.tiers.stage(std::move(moves), Tiers::Intent::kRewrite, current, edit);
 
-  contents.directory.insert(insertion, kNoTime, pool_);
+  contents.index.insert(insertion, kNoTime, pool_);
   size_t next = 0;
   for (Move& move : transfer.moves) {
     if (move.id == kAbsent) move.id = insertion.ids[next++];
-    Entry& entry = contents.directory[move.id];
+    Entry& entry = contents.index[move.id];
     if (move.is_new()) entry.seen = contents.clock();
     entry.place.changed = true;
   }
@@ -54,17 +54,17 @@ std::vector<Key> Table::drop(const std::vector<EntryId>& ids) {
   std::vector<Key> lost_rows;
   size_t saved = 0;
   for (EntryId id : ids) {
-    const Entry& entry = contents.directory[id];
+    const Entry& entry = contents.index[id];
     if (entry.place.has_row()) lost_rows.push_back(entry.key);
     saved += entry.place.saved;
   }
   reserve_more(contents.removed, saved);
-  ledger_.forget(lost_rows);
+  pending_.forget(lost_rows);
   for (EntryId id : ids) {
-    const Entry& entry = contents.directory[id];
+    const Entry& entry = contents.index[id];
     if (entry.place.saved) contents.removed.push_back(entry.key);
     contents.tiers.release(entry.place);
-    contents.directory.erase(id);
+    contents.index.erase(id);
   }
   return lost_rows;
 }
@@ -72,7 +72,7 @@ std::vector<Key> Table::drop(const std::vector<EntryId>& ids) {
 std::vector<Key> Table::remove(Span<const Key> keys) {
   WriteLock lock(*this);
   std::vector<EntryId> ids(keys.size);
-  contents_->directory.find(keys, ids.data());
+  contents_->index.find(keys, ids.data());
   std::sort(ids.begin(), ids.end());
   ids.erase(std::unique(ids.begin(), ids.end()), ids.end());
   if (!ids.empty() && ids.back() == kAbsent) ids.pop_back();
@@ -85,8 +85,8 @@ std::vector<Key> Table::evict() {
   const int64_t threshold = contents.policy.eviction_threshold, clock = contents.clock();
   if (threshold < 0) return {};
   std::vector<EntryId> ids;
-  for (EntryId id = 0; id < contents.directory.end(); ++id) {
-    const Entry& entry = contents.directory[id];
+  for (EntryId id = 0; id < contents.index.end(); ++id) {
+    const Entry& entry = contents.index[id];
     if (entry.place.tier == Tier::kUnused || entry.seen > clock) continue;
     const uint64_t idle = uint64_t(clock) - uint64_t(entry.seen);
     if (idle >= uint64_t(threshold) && !(config_.flags(entry.key) & kPadding)) ids.push_back(id);
@@ -97,11 +97,11 @@ std::vector<Key> Table::evict() {
 void Table::items(Span<const float> device,
                   const std::function<std::pair<Key*, float*>(size_t)>& allocate) const {
   std::shared_lock lock(readers_);
-  const Directory& directory = contents_->directory;
+  const HashIndex& index = contents_->index;
   std::vector<std::pair<Key, Place>> held;
   held.reserve(contents_->tiers.size());
-  for (EntryId id = 0; id < directory.end(); ++id) {
-    if (directory[id].place.has_row()) held.emplace_back(directory[id].key, directory[id].place);
+  for (EntryId id = 0; id < index.end(); ++id) {
+    if (index[id].place.has_row()) held.emplace_back(index[id].key, index[id].place);
   }
   std::sort(held.begin(), held.end(), [](auto& a, auto& b) { return a.first < b.first; });
   const auto [keys, rows] = allocate(held.size());
@@ -124,26 +124,26 @@ Stats Table::stats() const {
   stats.device_rows = tiers.device.size();
   stats.memory_rows = tiers.memory.size();
   stats.disk_rows = tiers.disk_size();
-  stats.waiting_ids = contents.directory.size() - tiers.size();
+  stats.waiting_ids = contents.index.size() - tiers.size();
   stats.step = contents.step;
   stats.clock = contents.clock();
   stats.access_threshold = contents.policy.access_threshold;
   stats.eviction_threshold = contents.policy.eviction_threshold;
   stats.faae_coefficient = contents.policy.coefficient;
-  stats.memory_bytes = contents.directory.bytes() + tiers.memory_bytes();
+  stats.memory_bytes = contents.index.bytes() + tiers.memory_bytes();
   stats.disk_bytes = tiers.disk_bytes();
   stats.hits = hits_;
   stats.misses = misses_;
   stats.rows_to_device = tiers.rows_to_device;
   stats.rows_from_device = tiers.rows_from_device;
-  stats.pending_gradients = ledger_.size();
+  stats.pending_gradients = pending_.size();
   stats.last_save = contents.last_save;
   return stats;
 }
 
-std::shared_ptr<const FirstRows> Table::first_rows() const {
+std::shared_ptr<const Initializer> Table::initializer() const {
   std::shared_lock lock(readers_);
-  return contents_->first_rows;
+  return contents_->initializer;
 }
 
 void Table::device_slots(Span<const Key> keys, int32_t* slots) const {
@@ -183,8 +183,8 @@ void Table::skip_save(uint64_t name) {
   mark_saved(*contents_, name);
 }
 
-void Table::begin_load(const std::vector<Source>& newest_first, Share share, uint64_t name) {
-  std::unique_ptr<Contents> loaded = read_checkpoint(config_, newest_first, share, pool_);
+void Table::begin_load(const std::vector<Source>& newest_first, WorkerShard shard, uint64_t name) {
+  std::unique_ptr<Contents> loaded = read_checkpoint(config_, newest_first, shard, pool_);
   if (name != 0) mark_saved(*loaded, name);
   std::lock_guard turn(writer_);
   loaded_.swap(loaded);
@@ -196,7 +196,7 @@ void Table::finish_load(bool accept) {
   spare.swap(loaded_);
   if (!accept || !spare) return;
   contents_.swap(spare);
-  ledger_.forget_all();
+  pending_.forget_all();
 }
 
 }  // namespace pentad

@@ -4,7 +4,7 @@
 #include <shared_mutex>
 
 #include "core/checkpoint.h"
-#include "core/ledger.h"
+#include "core/pending_gradients.h"
 
 namespace pentad {
 
@@ -32,18 +32,18 @@ struct Stats {
 
 class Table {
  public:
-  Table(Config config, FirstRows first_rows, ThreadPool& pool);
+  Table(Config config, Initializer initializer, ThreadPool& pool);
 
   const Config& config() const { return config_; }
-  Ledger& ledger() { return ledger_; }
+  PendingGradients& pending() { return pending_; }
 
-  // Changes nothing. An id without a row reads its first row.
+  // Changes nothing. An id without a row reads its initial row.
   void read(Span<const Key> keys, Found found) const;
   // Counts, admits and refreshes. `leaving` holds the records of the slots from make_way().
   void train(const Batch& batch, DeviceRecords leaving, Found found);
   // Throws if train() would find the table full.
   void check_room(const Batch& batch);
-  // One step of the rule on distinct keys. The caller updates the rows of `on_device` itself.
+  // One step of the optimizer on distinct keys. The caller updates the rows of `on_device` itself.
   void update(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
               float learning_rate, float scale);
 
@@ -56,7 +56,7 @@ class Table {
   void items(Span<const float> device,
              const std::function<std::pair<Key*, float*>(size_t)>& allocate) const;
   Stats stats() const;
-  std::shared_ptr<const FirstRows> first_rows() const;
+  std::shared_ptr<const Initializer> initializer() const;
 
   // The device slots to empty for train(batch).
   std::vector<uint32_t> make_way(const Batch& batch);
@@ -70,7 +70,7 @@ class Table {
   // The same without writing, for a copy of a table that another worker saves.
   void skip_save(uint64_t name);
   // Builds what the sources hold beside the table, for finish_load() to swap in or discard.
-  void begin_load(const std::vector<Source>& newest_first, Share share, uint64_t name);
+  void begin_load(const std::vector<Source>& newest_first, WorkerShard shard, uint64_t name);
   void finish_load(bool accept);
 
  private:
@@ -91,7 +91,7 @@ class Table {
 
   const Config config_;
   ThreadPool& pool_;
-  Ledger ledger_;
+  PendingGradients pending_;
   // A save holds only `writer_`, so that inference goes on beside it.
   mutable std::mutex writer_;
   mutable std::shared_mutex readers_;
@@ -99,7 +99,7 @@ class Table {
   int64_t hits_ = 0, misses_ = 0;
 };
 
-// What the directory says of each key of a call. An unknown key has Tier::kUnused.
+// What the hash index says of each key of a call. An unknown key has Tier::kUnused.
 struct Table::Located {
   Scratch<EntryId> ids;
   Scratch<Place> places;

@@ -41,12 +41,12 @@ struct Table::Survey {
 };
 
 Table::Located Table::locate(Span<const Key> keys) const {
-  const Directory& directory = contents_->directory;
+  const HashIndex& index = contents_->index;
   Located located{Scratch<EntryId>(keys.size), Scratch<Place>(keys.size)};
   pool_.split(keys.size, kKeyGrain, [&](size_t begin, size_t end) {
-    directory.find({keys.data + begin, end - begin}, &located.ids[begin]);
+    index.find({keys.data + begin, end - begin}, &located.ids[begin]);
     for (size_t i = begin; i < end; ++i) {
-      located.places[i] = located.ids[i] == kAbsent ? Place{} : directory[located.ids[i]].place;
+      located.places[i] = located.ids[i] == kAbsent ? Place{} : index[located.ids[i]].place;
     }
   });
   return located;
@@ -67,7 +67,7 @@ void Table::read_without_memory(Span<const Key> keys, const Located& located,
     for (size_t k = begin; k < end; ++k) {
       const size_t i = items[k];
       if (located.places[i].has_row()) continue;
-      contents_->first_rows->fill(keys[i], found.rows + i * config_.dim);
+      contents_->initializer->fill(keys[i], found.rows + i * config_.dim);
     }
   });
 }
@@ -132,9 +132,9 @@ std::vector<uint32_t> Table::make_way(const Batch& batch) {
 void Table::advance_clock(int64_t time) noexcept {
   Contents& contents = *contents_;
   if (time != kNoTime && contents.latest_time == kNoTime) {
-    for (EntryId id = 0; id < contents.directory.end(); ++id) {
-      contents.directory[id].seen = time;
-      contents.directory[id].place.changed = true;
+    for (EntryId id = 0; id < contents.index.end(); ++id) {
+      contents.index[id].seen = time;
+      contents.index[id].place.changed = true;
     }
   }
   contents.latest_time = std::max(contents.latest_time, time);
@@ -143,7 +143,7 @@ void Table::advance_clock(int64_t time) noexcept {
 void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
   WriteLock lock(*this);
   Contents& contents = *contents_;
-  Directory& directory = contents.directory;
+  HashIndex& index = contents.index;
   Tiers& tiers = contents.tiers;
   const size_t dim = config_.dim;
 
@@ -153,12 +153,12 @@ void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
   const size_t misses = work.moves.size(), hits = batch.keys.size - misses - work.waiting.size();
   std::vector<Key> new_keys(work.unknown.size());
   for (size_t k = 0; k < new_keys.size(); ++k) new_keys[k] = batch.keys[work.unknown[k]];
-  Directory::Insertion insertion = directory.prepare(std::move(new_keys), pool_);
+  HashIndex::Insertion insertion = index.prepare(std::move(new_keys), pool_);
   read_without_memory(batch.keys, located, work.waiting, found);
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     if (move.is_new()) {
-      contents.first_rows->fill(move.key, row);
-      config_.rule.reset(state, dim);
+      contents.initializer->fill(move.key, row);
+      config_.optimizer.reset(state, dim);
     }
     const bool ends_on_disk = move.to != Tier::kMemory && move.to != Tier::kDevice;
     if (ends_on_disk) copy_floats(found.rows + move.item * dim, row, dim);
@@ -168,23 +168,23 @@ void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
   // Nothing fails from here on.
   contents.policy = contents.policy.with(batch.policy);
   advance_clock(batch.latest_time);
-  directory.insert(insertion, kNoTime, pool_);
+  index.insert(insertion, kNoTime, pool_);
   for (size_t k = 0; k < work.unknown.size(); ++k) located.ids[work.unknown[k]] = insertion.ids[k];
   for (size_t k = 0; k < transfer.requested; ++k) {
     transfer.moves[k].id = located.ids[transfer.moves[k].item];
   }
   tiers.commit(transfer, edit);
   for (uint32_t i : work.waiting) {
-    directory[located.ids[i]].place.at =
+    index[located.ids[i]].place.at =
         count_after(located.places[i], batch.counts[i], contents.policy.coefficient);
   }
   const int64_t clock = contents.clock();
   pool_.split(batch.keys.size, row_grain(dim), [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       if (i + 2 * kLookahead < end) {
-        __builtin_prefetch(&directory[located.ids[i + 2 * kLookahead]].seen);
+        __builtin_prefetch(&index[located.ids[i + 2 * kLookahead]].seen);
       }
-      Entry& entry = directory[located.ids[i]];
+      Entry& entry = index[located.ids[i]];
       Place place = located.places[i] = entry.place;
       entry.seen = std::max(entry.seen, batch.times.empty() ? clock : batch.times[i]);
       place.changed = true;
@@ -213,7 +213,7 @@ void Table::update(Span<const Key> keys, const float* gradients, Span<const Key>
   }
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     const Target target{row, state, gradients + move.item * dim};
-    config_.rule.update({&target, 1}, dim, size);
+    config_.optimizer.update({&target, 1}, dim, size);
   };
   Tiers::Transfer transfer = tiers.stage(std::move(moves), Tiers::Intent::kRewrite, {}, edit);
 
@@ -221,7 +221,7 @@ void Table::update(Span<const Key> keys, const float* gradients, Span<const Key>
   tiers.commit(transfer, edit);
   const auto mark = [&](const Located& rows, size_t i) {
     if (rows.places[i].has_row() && !rows.places[i].changed) {
-      contents.directory[rows.ids[i]].place.changed = true;
+      contents.index[rows.ids[i]].place.changed = true;
     }
   };
   constexpr size_t kBlock = 1024;
@@ -234,7 +234,7 @@ void Table::update(Span<const Key> keys, const float* gradients, Span<const Key>
       if (place.tier != Tier::kMemory || (config_.flags(keys[i]) & kFrozen)) continue;
       targets[count++] = Target{tiers.row(place.at), tiers.state(place.at), gradients + i * dim};
     }
-    config_.rule.update({targets, count}, dim, size);
+    config_.optimizer.update({targets, count}, dim, size);
   });
   for (size_t i = 0; i < on_device.size; ++i) mark(updated_there, i);
   ++contents.step;

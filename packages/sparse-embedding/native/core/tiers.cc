@@ -15,11 +15,11 @@ bool is_staged(const Move& move) {
 
 }  // namespace
 
-Tiers::Tiers(const Config& config, Directory& directory, ThreadPool& pool)
+Tiers::Tiers(const Config& config, HashIndex& index, ThreadPool& pool)
     : device(config.device_rows, config.device_rows != 0),
       memory(config.memory_rows, config.disk_rows != 0),
       config_(config),
-      directory_(directory),
+      index_(index),
       pool_(pool),
       state_width_(config.width() - config.dim),
       row_stride_(config.fused ? config.width() : config.dim) {
@@ -36,7 +36,7 @@ void Tiers::check_room(size_t new_rows) const {
 
 Move Tiers::push_down(EntryId id) const {
   if (id == kAbsent) throw Error(Fault::kInvalid, "a device slot to empty holds no row");
-  return Move{directory_[id].key, 0, id, directory_[id].place};
+  return Move{index_[id].key, 0, id, index_[id].place};
 }
 
 // Fills the tiers from the top. A row goes down only when the tier above is full, so no tier
@@ -72,7 +72,7 @@ void Tiers::route(std::vector<Move>& moves, Intent intent, DeviceRecords leaving
   reserve_more(moves, cold.size());
   for (size_t k = 0; k < cold.size(); ++k) {
     if (k + kLookahead < cold.size()) {
-      __builtin_prefetch(&directory_[memory.owner(cold[k + kLookahead])].place);
+      __builtin_prefetch(&index_[memory.owner(cold[k + kLookahead])].place);
     }
     moves.push_back(push_down(memory.owner(cold[k])));
     moves.back().to = Tier::kDisk;
@@ -199,10 +199,10 @@ void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
       const Move& move = moves[k];
       if (k + kLookahead < end) {
         const Move& ahead = moves[k + kLookahead];
-        __builtin_prefetch(&directory_[ahead.id].place);
+        __builtin_prefetch(&index_[ahead.id].place);
         if (ahead.to == Tier::kMemory) prefetch_row(row(ahead.at), row_stride_);
       }
-      if (move.to != kStays) directory_[move.id].place.move_to(move.to, move.at);
+      if (move.to != kStays) index_[move.id].place.move_to(move.to, move.at);
       if (move.to != Tier::kMemory) continue;
       if (move.record == nullptr) {
         edit(move, row(move.at), state(move.at));
@@ -227,8 +227,8 @@ void Tiers::compact() {
     EntryId ids[kBlock];
     for (size_t first = 0; first < keys.size; first += kBlock) {
       const size_t count = std::min(kBlock, keys.size - first);
-      directory_.find({keys.data + first, count}, ids);
-      for (size_t k = 0; k < count; ++k) directory_[ids[k]].place.at = addresses[first + k];
+      index_.find({keys.data + first, count}, ids);
+      for (size_t k = 0; k < count; ++k) index_[ids[k]].place.at = addresses[first + k];
     }
   });
 }

@@ -50,7 +50,7 @@ class Tiers {
     Scratch<float> to_disk{}, to_slots{};
   };
 
-  Tiers(const Config& config, Directory& directory, ThreadPool& pool);
+  Tiers(const Config& config, HashIndex& index, ThreadPool& pool);
 
   // Does all that can fail. If it throws nothing has changed; otherwise commit() has to follow.
   // `device` holds the rows to push off the device (kUse), or those to rewrite (kRewrite).
@@ -87,7 +87,7 @@ class Tiers {
   Move push_down(EntryId id) const;
 
   const Config& config_;
-  Directory& directory_;
+  HashIndex& index_;
   ThreadPool& pool_;
   size_t state_width_, row_stride_;
   Array<float> rows_, states_;

@@ -43,9 +43,9 @@ Fixture::Fixture(Config config, ThreadPool& pool)
   folder_ = std::string(scratch ? scratch : "/tmp") + "/pentad-test-XXXXXX";
   CHECK(mkdtemp(folder_.data()) != nullptr);
   config.folders = {folder_};
-  Floats first(FirstRows::kRows * dim_);
+  Floats first(Initializer::kRows * dim_);
   std::iota(first.begin(), first.end(), 0.0f);
-  table_ = std::make_unique<Table>(std::move(config), FirstRows(std::move(first), 7), pool);
+  table_ = std::make_unique<Table>(std::move(config), Initializer(std::move(first), 7), pool);
 }
 
 // Only an empty folder can be removed, so every test checks that the table took its files along.
@@ -130,8 +130,8 @@ std::string Fixture::save(uint64_t since, uint64_t name) {
   return bytes;
 }
 
-void Fixture::load(const std::vector<Source>& newest_first, Share share) {
-  table_->begin_load(newest_first, share, 0);
+void Fixture::load(const std::vector<Source>& newest_first, WorkerShard shard) {
+  table_->begin_load(newest_first, shard, 0);
   table_->finish_load(true);
   deliver();
 }

@@ -36,7 +36,7 @@ class Fixture {
   void assign(const Keys& keys, float value);
   void remove(const Keys& keys) { table_->remove(keys); }
   std::string save(uint64_t since = 0, uint64_t name = 0);
-  void load(const std::vector<Source>& newest_first, Share share = {});
+  void load(const std::vector<Source>& newest_first, WorkerShard shard = {});
   Rows rows() const;
   Table* operator->() const { return table_.get(); }
 

@@ -33,7 +33,7 @@ void mend_checksums(std::string& bytes) {
   }
 }
 
-// Picks a block and then a place in it, so that the large block of first rows is no likelier.
+// Picks a block and then a place in it, so that the large block of initial rows is no likelier.
 void mutate(std::string& bytes, std::mt19937_64& random) {
   const std::vector<size_t> bounds = block_bounds(bytes);
   if (bounds.size() < 2) return;
@@ -71,7 +71,7 @@ void fuzz_checkpoints(size_t rounds) {
   std::mt19937_64 random(rounds);
   Config config = tiers(2, 8, 60);
   config.dim = 1;
-  config.rule = {RuleKind::kAdagrad, {0.1, 1e-7}};
+  config.optimizer = {OptimizerKind::kAdagrad, {0.1, 1e-7}};
   Fixture table(config, pool);
   table.train({-1, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11});
   table.train({20, 21}, {2, 5, 1});
@@ -81,12 +81,13 @@ void fuzz_checkpoints(size_t rounds) {
   table.remove({2, 3, 21});
   const std::string originals[] = {table.save(1, 2), base};
 
-  size_t accepted = 0;
+  size_t altered = 0, accepted = 0;
   for (size_t round = 0; round < rounds; ++round) {
     std::string files[] = {originals[0], originals[1]};
     const size_t victim = below(random, 2);
     for (size_t n = 1 + below(random, 3); n != 0; --n) mutate(files[victim], random);
     if (files[victim] == originals[victim]) continue;
+    ++altered;
     const auto load = [&](bool known) {
       const auto source = [&](size_t k) {
         const int64_t checksum = word_at(originals[k], originals[k].size() - kChecksum);
@@ -108,7 +109,9 @@ void fuzz_checkpoints(size_t rounds) {
     }
     CHECK(take_largest_allocation() <= kLargestBlock && table->stats().memory_bytes < 1 << 20);
   }
-  std::printf("%zu altered files were refused; with mended checksums, %zu loaded\n", rounds,
+  // Both outcomes have to occur, or half of the checks above never ran.
+  CHECK(rounds < 100 || (accepted > 0 && accepted < altered));
+  std::printf("%zu altered files were refused; with mended checksums, %zu loaded\n", altered,
               accepted);
 }
 

@@ -8,15 +8,15 @@
 namespace pentad {
 namespace {
 
-void check_directory(uint64_t hash_mask, size_t range, size_t rounds) {
+void check_index(uint64_t hash_mask, size_t range, size_t rounds) {
   ThreadPool pool(3);
   std::mt19937_64 random(hash_mask);
-  Directory directory(5, 9, hash_mask);
+  HashIndex index(5, 9, hash_mask);
   std::map<Key, EntryId> expected;
   for (size_t round = 0; round < rounds; ++round) {
     const Keys keys = random_keys(random, range / 2, range);
     std::vector<EntryId> ids(keys.size());
-    directory.find(keys, ids.data());
+    index.find(keys, ids.data());
     Keys absent;
     for (size_t i = 0; i < keys.size(); ++i) {
       const auto found = expected.find(keys[i]);
@@ -24,22 +24,22 @@ void check_directory(uint64_t hash_mask, size_t range, size_t rounds) {
       if (ids[i] == kAbsent) {
         absent.push_back(keys[i]);
       } else if (below(random, 2)) {
-        directory.erase(ids[i]);
+        index.erase(ids[i]);
         expected.erase(found);
       }
     }
-    Directory::Insertion insertion = directory.prepare(absent, pool);
-    directory.insert(insertion, 0, pool);
+    HashIndex::Insertion insertion = index.prepare(absent, pool);
+    index.insert(insertion, 0, pool);
     for (size_t i = 0; i < absent.size(); ++i) expected[absent[i]] = insertion.ids[i];
-    CHECK(directory.size() == expected.size() && directory.end() <= range);
+    CHECK(index.size() == expected.size() && index.end() <= range);
   }
 }
 
-TEST(the_directory_matches_a_map) { check_directory(~uint64_t{0}, 20000, 12); }
+TEST(the_hash_index_matches_a_map) { check_index(~uint64_t{0}, 20000, 12); }
 
 // The masks leave one bucket for all keys, a few at the start, and a few that wrap round the end.
-TEST(the_directory_matches_a_map_under_weak_hashes) {
-  for (uint64_t mask : {0x0ull, 0x3ull, 0xF0000000F8000000ull}) check_directory(mask, 200, 150);
+TEST(the_hash_index_matches_a_map_under_weak_hashes) {
+  for (uint64_t mask : {0x0ull, 0x3ull, 0xF0000000F8000000ull}) check_index(mask, 200, 150);
 }
 
 TEST(a_large_buffer_is_reused_once_it_is_given_back_and_never_before) {
@@ -155,17 +155,17 @@ TEST(sequential_ids_and_multiples_spread_over_workers_within_5_percent) {
 
 TEST(tickets_add_and_scale_as_their_gradients_do) {
   ThreadPool pool(1);
-  Ledger ledger(1);
+  PendingGradients pending(1);
   const Floats values[] = {{1, 2}, {10, 20}};
-  Floats first(Ledger::kTicketSize), second(first), sums(3);
-  ledger.push({{5, 6}, {1, 1}, values[0].data(), {}}, 2, first.data());
-  ledger.push({{6, 7}, {1, 1}, values[1].data(), {}}, 16, second.data());
+  Floats first(PendingGradients::kTicketSize), second(first), sums(3);
+  pending.push({{5, 6}, {1, 1}, values[0].data(), {}}, 2, first.data());
+  pending.push({{6, 7}, {1, 1}, values[1].data(), {}}, 16, second.data());
   for (size_t i = 0; i < first.size(); ++i) first[i] += 0.5f * second[i];
-  const GradientSum sum = ledger.collect(first.data(), false, pool);
+  const GradientSum sum = pending.collect(first.data(), false, pool);
   sum.write(sums.data(), 1, pool);
   CHECK(sum.keys == Keys{5, 6, 7} && sums == Floats{1, 7, 10});
-  ledger.settle();
-  CHECK(fault_of([&] { ledger.collect(first.data(), false, pool); }) == Fault::kMisuse);
+  pending.settle();
+  CHECK(fault_of([&] { pending.collect(first.data(), false, pool); }) == Fault::kMisuse);
 }
 
 }  // namespace

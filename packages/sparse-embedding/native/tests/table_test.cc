@@ -74,12 +74,13 @@ TEST(random_calls_that_are_large_enough_for_threads_match_a_map) {
   check_against_a_map(tiers(500, 1000, 30000), 20000, 6, 2);
 }
 
-TEST(every_rule_gives_the_same_bits_in_memory_and_on_disk) {
+TEST(every_optimizer_gives_the_same_bits_in_memory_and_on_disk) {
   ThreadPool pool(2);
-  for (uint32_t kind = 0; kind <= uint32_t(RuleKind::kFtrl); ++kind) {
+  for (uint32_t kind = 0; kind <= uint32_t(OptimizerKind::kFtrl); ++kind) {
     Config growing = tiers(0, kUnbounded, 0), spilling = tiers(0, 5, 100);
     growing.dim = spilling.dim = 21;
-    growing.rule = spilling.rule = {RuleKind(kind), {0.5, 0.25, 0.125, 0.1, 0.1, 0.1}};
+    growing.optimizer =
+        spilling.optimizer = {OptimizerKind(kind), {0.5, 0.25, 0.125, 0.1, 0.1, 0.1}};
     spilling.fused = false;
     Fixture one(growing, pool), other(spilling, pool);
     std::mt19937_64 random(kind);
@@ -180,7 +181,7 @@ TEST(readers_and_saves_see_whole_steps) {
   }
 }
 
-TEST(shares_of_a_checkpoint_add_up_to_it) {
+TEST(shards_of_a_checkpoint_add_up_to_it) {
   ThreadPool pool(1);
   Fixture table(tiers(0, kUnbounded, 0), pool);
   table.train(first_keys(300, -150));

@@ -5,15 +5,19 @@ train as those of one dense variable would.
 """
 
 # First, for its plain error where TensorFlow is missing.
-from . import _native  # noqa: F401
-from ._checkpoint import load, save
-from ._export import export
-from ._features import FeatureSpec
-from ._layer import Embedding, EvictionCallback
-from ._lookup import lookup_many, sparse_lookup
-from ._optimizer import Optimizer
-from ._rules import SGD, Adagrad, Adam, Ftrl, RowwiseAdagrad
-from ._table import Table, create_table
+from ._binding import library as _library  # noqa: F401
+
+# isort: split
+from . import _legacy  # noqa: F401
+from ._checkpoint.save_load import load, save
+from ._core.features import FeatureSpec
+from ._keras.callbacks import EvictionCallback
+from ._keras.embedding import Embedding
+from ._lookup.lookup import lookup_many, sparse_lookup
+from ._serving.export import export
+from ._table.optimizers import SGD, Adagrad, Adam, Ftrl, RowwiseAdagrad
+from ._table.table import Table, create_table
+from ._training.optimizer import Optimizer
 
 __all__ = [
     "SGD",

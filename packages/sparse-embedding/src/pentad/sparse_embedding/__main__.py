@@ -1,3 +1,3 @@
-from ._summary import main
+from ._checkpoint.summary import main
 
 raise SystemExit(main())

@@ -1,0 +1,68 @@
+#include "tensorflow_binding/runtime.h"
+
+#include <sched.h>
+
+#include <cstdlib>
+#include <unordered_map>
+
+namespace pentad {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::unordered_map<std::string, std::shared_ptr<Table>> tables;
+};
+
+// It outlives every thread. Tables are dropped at exit all the same, which deletes their files.
+Registry& registry() {
+  static Registry* const instance = [] {
+    std::atexit([] {
+      std::lock_guard lock(registry().mutex);
+      registry().tables.clear();
+    });
+    return new Registry;
+  }();
+  return *instance;
+}
+
+size_t default_threads() {
+  const char* setting = std::getenv("TF_NUM_INTRAOP_THREADS");
+  if (setting != nullptr && std::atoi(setting) > 0) return std::atoi(setting);
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) return CPU_COUNT(&cores);
+  return std::max(std::thread::hardware_concurrency(), 1u);
+}
+
+}  // namespace
+
+void add_table(const std::string& handle, std::shared_ptr<Table> table) {
+  std::lock_guard lock(registry().mutex);
+  registry().tables[handle].swap(table);
+}
+
+std::shared_ptr<Table> find_table(const std::string& handle) {
+  std::lock_guard lock(registry().mutex);
+  const auto found = registry().tables.find(handle);
+  if (found == registry().tables.end()) {
+    throw Error(Fault::kMisuse,
+                "this table was deleted. Keep a reference to it while a function uses it");
+  }
+  return found->second;
+}
+
+void drop_table(const std::string& handle) {
+  std::unique_lock lock(registry().mutex);
+  auto dropped = registry().tables.extract(handle);
+  lock.unlock();
+  dropped = {};
+  release_kept();
+}
+
+ThreadPool& pool(size_t threads) {
+  constexpr size_t kMostThreads = 32;  // A batch has no work for more.
+  static ThreadPool* const instance =
+      new ThreadPool(std::min(threads != 0 ? threads : default_threads(), kMostThreads));
+  return *instance;
+}
+
+}  // namespace pentad

@@ -1,0 +1,1 @@
+"""The compiled TensorFlow operators, through which the C++ core is called."""

@@ -1,0 +1,99 @@
+"""Loads the compiled operators, and names the constants that they share with Python."""
+
+from __future__ import annotations
+
+import os
+import sys
+import uuid
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+try:
+    import tensorflow as tf
+except ModuleNotFoundError as error:
+    if error.name != "tensorflow":
+        raise
+    raise ImportError(
+        "pentad.sparse_embedding needs TensorFlow 2.16 or later. Install your own, or the extra "
+        "pentad-sparse-embedding[cpu] or pentad-sparse-embedding[cuda]"
+    ) from None
+
+import keras
+
+if keras.backend.backend() != "tensorflow":
+    raise ImportError(
+        f"pentad.sparse_embedding needs Keras on TensorFlow, not on {keras.backend.backend()}. "
+        "Set KERAS_BACKEND=tensorflow"
+    )
+
+ops: Any = tf.load_op_library(str(Path(__file__).parents[1] / "_operators.so"))
+if not hasattr(ops, "PentadCreate"):
+    raise ImportError(
+        f"pentad.sparse_embedding needs TensorFlow 2.16 or later, not {tf.__version__}"
+    )
+
+HOST = "/device:CPU:0"
+NO_TIME = -(2**63)
+TICKET_SIZE = 2048
+FAILURE_WORDS = 128
+HAS_ROW, FROZEN = 1, 4
+# The name that makes a resource handle unlike any other, each time that its operator runs.
+_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def unconverted(function: _Function) -> _Function:
+    """Keeps AutoGraph out: nothing here needs it, and it would add seconds to the first trace."""
+    return cast(_Function, tf.autograph.experimental.do_not_convert(function))
+
+
+class Resource(tf.saved_model.experimental.TrackableResource):
+    """A handle that is released with its owner, and that a SavedModel makes anew."""
+
+    @property
+    def handle(self) -> tf.Tensor:
+        return self.resource_handle
+
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        # TensorFlow cannot run operators by then, and the core drops its tables at exit.
+        if not exiting():
+            super().__del__()
+
+
+def empty(dtype: tf.DType) -> tf.Tensor:
+    """An optional input that is left out."""
+    return tf.constant([], dtype)
+
+
+def strings(items: Iterable[str | os.PathLike[str]]) -> tf.Tensor:
+    """Text as bytes, since TensorFlow 2.16's C API cannot read a string tensor."""
+    joined = b"".join(os.fsencode(item) + b"\0" for item in items)
+    return tf.constant(np.frombuffer(joined, np.uint8))
+
+
+def shaped(tensor: tf.Tensor, *shape: int | None) -> tf.Tensor:
+    """Gives an operator's output its static shape, which the C API cannot infer."""
+    if not tf.executing_eagerly():
+        tensor.set_shape(shape)
+    return tensor
+
+
+def fresh_name() -> str:
+    """A name that no other resource has."""
+    # Loading a SavedModel adds a suffix to every name, which would join all that are anonymous.
+    return _ANONYMOUS if tf.executing_eagerly() else f"pentad_{uuid.uuid4().hex}"
+
+
+def new_handle(name: str | None = None, dtype: tf.DType = tf.float32) -> tf.Tensor:
+    """The handle of a variable. No distribution strategy mirrors it."""
+    return tf.raw_ops.VarHandleOp(
+        dtype=dtype, shape=tf.TensorShape(None), shared_name=name or fresh_name()
+    )
+
+
+def or_empty(tensor: tf.Tensor | None, dtype: tf.DType) -> tf.Tensor:
+    return empty(dtype) if tensor is None else tensor

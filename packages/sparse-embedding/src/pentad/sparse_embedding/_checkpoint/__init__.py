@@ -1,0 +1,1 @@
+"""Full and incremental checkpoints, and the command that summarises one."""

@@ -1,0 +1,1 @@
+"""What needs no framework: argument checks, settings and checkpoint manifests."""

@@ -1,0 +1,1 @@
+"""The workers that a table is sharded over, and their collectives."""

@@ -1,0 +1,316 @@
+"""Looks ids up in one table or several."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from .._binding.deduplication import deduplicate
+from .._binding.library import HAS_ROW, HOST, NO_TIME, unconverted
+from .._core import checks
+from .._core.features import FeatureSpec, Policy, pick
+from .._table.keys import to_keys, to_tensor
+from .._table.store import merged_groups
+from .._table.table import Table
+from .fetch import Found, Request, fetch
+from .frozen_table import EXPORTING, FrozenTable
+from .ids import flatten
+from .pooling import COMBINERS, Bags
+
+
+@unconverted
+def sparse_lookup(
+    hashtable: Table,
+    ids: Any,
+    send_count: int | None = None,
+    is_train: bool = True,
+    name: str | None = None,
+    modify_graph: bool = False,
+    batch: Any = None,
+    access_and_evict_config: Mapping[str, int] | None = None,
+    is_grad: bool = True,
+    serving_default_value: Any = None,
+    *,
+    timestamp: Any = None,
+    combiner: str | None = None,
+    weights: Any = None,
+) -> Any:
+    """The rows of `ids`, with the shape `ids.shape + (dim,)`.
+
+    Args:
+        hashtable: the table.
+        ids: integers in a dense, ragged or sparse tensor of any rank, or a `FeatureSpec` that
+            picks them from `batch`. Ragged ids give a ragged result, and sparse ids a dense one
+            with zeros in the gaps.
+        send_count: with several workers, the most distinct ids that this one may send to any.
+            Left out, messages adapt to the batch.
+        is_train: whether to add rows, count ids and note when they were seen.
+        name: names the lookup's operators.
+        modify_graph: either value works, as no graph needs rewriting.
+        batch: where a `FeatureSpec` finds its ids, and where timestamps are taken from if
+            `timestamp` is left out.
+        access_and_evict_config: any of `access_threshold`, `eviction_threshold` and
+            `faae_coefficient`. The table keeps the latest values that a training lookup gave.
+        is_grad: whether the result's gradient trains the table.
+        serving_default_value: what an id without a row reads, in training too. It broadcasts to
+            the result. Left out, such an id reads the initial row that it would get.
+        timestamp: when the ids occurred: an integer, or integers that broadcast to `ids`.
+        combiner: `"sum"`, `"mean"` or `"sqrtn"` pools the last axis of `ids`, leaving padding
+            keys out. An empty or weightless bag gives zeros.
+        weights: with a combiner, a factor for each id. It broadcasts to `ids`.
+
+    Examples:
+        >>> import pentad.sparse_embedding as se
+        >>> table = se.create_table(tf.int64, 2, "tags", "ones")
+        >>> se.sparse_lookup(table, tf.ragged.constant([[7, 9], []]), combiner="sum").numpy()
+        array([[2., 2.],
+               [0., 0.]], dtype=float32)
+    """
+    options = _Options(
+        send_count,
+        access_and_evict_config,
+        is_grad,
+        serving_default_value,
+        timestamp,
+        combiner,
+        weights,
+    )
+    return _run([_Item(hashtable, ids, options)], is_train, name, modify_graph, batch)[0]
+
+
+@unconverted
+def lookup_many(
+    lookups: Sequence[tuple[Table, Any] | tuple[Table, Any, Mapping[str, Any]]],
+    send_count: int | None = None,
+    is_train: bool = True,
+    name: str | None = None,
+    modify_graph: bool = False,
+    batch: Any = None,
+    access_and_evict_config: Mapping[str, int] | None = None,
+    is_grad: bool = True,
+    serving_default_value: Any = None,
+    *,
+    timestamp: Any = None,
+    combiner: str | None = None,
+    weights: Any = None,
+) -> list[Any]:
+    """What `sparse_lookup` gives for each `(table, ids)`, with the same other arguments.
+
+    Tables made with `enable_merge=True` that have one key type and `dim` share one operator, and
+    one exchange between workers.
+
+    Args:
+        lookups: the pairs. One may have a third item: a dict of its own `send_count`,
+            `access_and_evict_config`, `is_grad`, `serving_default_value`, `timestamp`, `combiner`
+            or `weights`.
+
+    Examples:
+        >>> import pentad.sparse_embedding as se
+        >>> a, b = (se.create_table(tf.int64, 4, n, "zeros", enable_merge=True) for n in "ab")
+        >>> found = se.lookup_many([(a, [1, 2, 3]), (b, [[1, 2]], {"combiner": "mean"})])
+        >>> [tuple(rows.shape) for rows in found]
+        [(3, 4), (1, 4)]
+    """
+    shared = _Options(
+        send_count,
+        access_and_evict_config,
+        is_grad,
+        serving_default_value,
+        timestamp,
+        combiner,
+        weights,
+    )
+    if not isinstance(lookups, Sequence | zip):
+        raise TypeError(f"lookups is a {type(lookups).__name__}, and must be a list of pairs")
+    items = []
+    for position, item in enumerate(lookups):
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            raise TypeError(f"lookups[{position}] is not (table, ids) or (table, ids, options)")
+        own = item[2] if len(item) == 3 else {}
+        if not isinstance(own, Mapping) or not own.keys() <= vars(shared).keys():
+            raise ValueError(
+                f"lookups[{position}] has the options {own!r}, and takes a dict of any of "
+                f"{', '.join(vars(shared))}"
+            )
+        items.append(_Item(item[0], item[1], dataclasses.replace(shared, **own)))
+    return _run(items, is_train, name, modify_graph, batch)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    """The arguments that can differ between the lookups of one call."""
+
+    send_count: int | None
+    access_and_evict_config: Mapping[str, int] | None
+    is_grad: bool
+    serving_default_value: Any
+    timestamp: Any
+    combiner: str | None
+    weights: Any
+
+    def __post_init__(self) -> None:
+        checks.optional_integer("send_count", self.send_count, 1, checks.INT32_MAX)
+        checks.flag("is_grad", self.is_grad)
+        checks.choice("combiner", self.combiner, COMBINERS)
+        if self.weights is not None and self.combiner is None:
+            raise ValueError("weights needs a combiner: 'sum', 'mean' or 'sqrtn'")
+
+
+class _Item(NamedTuple):
+    table: Table
+    ids: Any
+    options: _Options
+
+
+class _Feature(NamedTuple):
+    ids: Any
+    policy: Policy
+    timestamp: Any
+
+
+def _run(
+    items: list[_Item],
+    is_train: bool,
+    name: str | None,
+    modify_graph: bool,
+    batch: Any,
+) -> list[Any]:
+    copies = EXPORTING.get()
+    train = checks.flag("is_train", is_train)
+    checks.flag("modify_graph", modify_graph)
+    name = "sparse_lookup" if name is None else checks.text("name", name, 255)
+    with tf.name_scope(re.sub(r"^[^A-Za-z0-9.]|[^A-Za-z0-9_.-]", ".", name)):
+        # Every argument is checked before any table changes.
+        lookups = [_Lookup(*item, batch, train) for item in items]
+        if copies is not None:
+            return [lookup.from_frozen(copies) for lookup in lookups]
+        results: list[Any] = [None] * len(lookups)
+        for group in merged_groups([lookup.table._store for lookup in lookups]):
+            with tf.device(HOST):
+                requests, bags = zip(*(lookups[i].request() for i in group), strict=True)
+                found = fetch(list(requests), train)
+            for k, i in enumerate(group):
+                results[i] = lookups[i].from_table(requests[k].keys, found[k], bags[k])
+        return results
+
+
+class _Lookup:
+    """One lookup, from its checked arguments to its result."""
+
+    def __init__(self, table: Table, ids: Any, options: _Options, batch: Any, train: bool) -> None:
+        if not isinstance(table, Table):
+            raise TypeError(f"hashtable={table!r} is not a Table; make one with create_table")
+        self.table, self.options, self.train = table, options, train
+        config = table._store.config
+        ids, self.policy, timestamp = _read_feature(table, ids, options, batch)
+        self.ids = flatten(to_tensor("ids", ids, tf.int64), pooled=options.combiner is not None)
+        self.keys, self.splits = (
+            to_keys("ids", self.ids.values, table._store.key_dtype),
+            self.ids.splits,
+        )
+        self.weights = self.times = self.default = None
+        self.latest = tf.constant(NO_TIME, tf.int64)
+        if options.weights is not None:
+            self.weights = self.ids.spread("weights", _floats("weights", options.weights))
+        if timestamp is not None:
+            timestamp = to_tensor("timestamp", timestamp, tf.int64)
+            if not timestamp.dtype.is_integer:
+                raise TypeError(
+                    f"timestamp has the dtype {timestamp.dtype.name}, not an integer one"
+                )
+            self.times = tf.cast(self.ids.spread("timestamp", timestamp), tf.int64)
+            given = timestamp if timestamp.shape.rank == 0 else self.times
+            self.latest = tf.reduce_max(tf.cast(given, tf.int64))
+        if options.serving_default_value is not None:
+            name = "serving_default_value"
+            rows = tf.size(self.keys) if self.splits is None else tf.size(self.splits) - 1
+            default = _floats(name, options.serving_default_value)
+            self.default = self.ids.spread_result(name, default, tf.zeros([rows, config.dim]))
+        if self.splits is not None and config.padding:
+            self._drop(tf.constant(config.padding, tf.int64))
+
+    def _drop(self, padding: tf.Tensor) -> None:
+        places = tf.minimum(tf.searchsorted(padding, self.keys), padding.shape[0] - 1)
+        kept = tf.where(tf.gather(padding, places) != self.keys)[:, 0]
+        self.splits = tf.searchsorted(kept, self.splits, out_type=tf.int64)
+        self.keys, self.weights, self.times = (
+            None if values is None else tf.gather(values, kept)
+            for values in (self.keys, self.weights, self.times)
+        )
+
+    def request(self) -> tuple[Request, Bags]:
+        times = self.times if self.train else None
+        inverse, keys, counts, times = deduplicate(self.keys, self.train, times=times)
+        store, send_count = self.table._store, self.options.send_count
+        request = Request(store, self.policy, send_count, self.latest, keys, counts, times)
+        return request, Bags(inverse, self.splits, self.weights)
+
+    def from_table(self, keys: tf.Tensor, found: Found, bags: Bags) -> Any:
+        store = self.table._store
+        anchor = tf.convert_to_tensor(self.table._anchor) if self.options.is_grad else None
+        device = store.resident()
+        with tf.device(device.name if device else HOST):
+            found = self._without_missing(found)
+            if device is None:
+                sums = bags.expand_on_host(store.handle, anchor, keys, found)
+            elif anchor is None:
+                sums = bags.expand(found.rows)
+            else:
+                sums = bags.expand(device.attach(found.rows, anchor, keys, found.flags))
+            return self._finish(sums, found, bags)
+
+    def from_frozen(self, copies: dict[int, FrozenTable]) -> Any:
+        if id(self.table) not in copies:
+            copies[id(self.table)] = FrozenTable(self.table)
+        keys, inverse = tf.unique(self.keys)
+        found = self._without_missing(copies[id(self.table)].fetch(keys))
+        bags = Bags(inverse, self.splits, self.weights)
+        return self._finish(bags.expand(found.rows), found, bags)
+
+    def _without_missing(self, found: Found) -> Found:
+        if self.default is None:
+            return found
+        return Found(tf.where(_missing(found), 0.0, found.rows), found.flags)
+
+    def _finish(self, sums: tf.Tensor, found: Found, bags: Bags) -> Any:
+        if self.default is not None:
+            missing = bags.expand(tf.cast(_missing(found), tf.float32))
+            sums += tf.math.multiply_no_nan(self.default, missing)
+        return self.ids.restore(bags.normalize(sums, self.options.combiner))
+
+
+def _missing(found: Found) -> tf.Tensor:
+    return tf.equal(tf.cast(found.flags, tf.int32) & HAS_ROW, 0)[:, None]
+
+
+def _floats(name: str, value: Any) -> Any:
+    tensor = to_tensor(name, value, tf.float32)
+    if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool):
+        raise TypeError(f"{name} has the dtype {tensor.dtype.name}, and must hold numbers")
+    return tf.cast(tensor, tf.float32)
+
+
+def _read_feature(table: Table, ids: Any, options: _Options, batch: Any) -> _Feature:
+    """The ids, the thresholds and the timestamps, each from an argument or from `batch`."""
+    policy = Policy()
+    timestamp_key: str | int = "timestamp"
+    if isinstance(ids, FeatureSpec):
+        spec = ids
+        if spec.table_name != table.table_name:
+            raise ValueError(
+                f"ids is a FeatureSpec with table_name={spec.table_name!r}, but hashtable is "
+                f"{table.table_name!r}"
+            )
+        ids = None if batch is None else pick(batch, spec.index_key)
+        if ids is None:
+            raise ValueError(f"ids is a FeatureSpec, so batch must hold its key {spec.index_key!r}")
+        policy, timestamp_key = spec._policy(), spec.timestamp_key
+    policy = policy.including(options.access_and_evict_config)
+    timestamp = options.timestamp
+    if timestamp is None and batch is not None:
+        timestamp = pick(batch, timestamp_key)
+    return _Feature(ids, policy, timestamp)

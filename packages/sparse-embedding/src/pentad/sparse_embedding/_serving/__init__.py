@@ -1,0 +1,1 @@
+"""The export of a model as a SavedModel of stock operators."""

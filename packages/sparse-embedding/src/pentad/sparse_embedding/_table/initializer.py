@@ -1,0 +1,91 @@
+"""An id's initial row.
+
+The initializer draws a pool of rows once. A hash of the id and the column then picks each value
+from the same column of the pool, so an initial row depends on the id and the seed alone.
+"""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .._core import checks
+
+POOL_ROWS = 4096
+
+
+def draw_pool(initializer: Any, factor: Any, seed: Any, dim: int) -> tuple[tf.Tensor, int]:
+    """The pool, and the seed that was used."""
+    factor = checks.real("init_param", factor, -10, 10)
+    seed = checks.optional_integer("seed", seed, -(2**63))
+    initializer = _resolve(initializer)
+    try:
+        config = initializer.get_config()
+    except (AttributeError, NotImplementedError):
+        config = {}
+    if seed is None:
+        own = config.get("seed")
+        # Python's generator is the one that keras.utils.set_random_seed makes repeatable.
+        seed = own if isinstance(own, int) else random.getrandbits(63)
+    small_seed = seed % checks.INT32_MAX
+    if "seed" in config:
+        initializer = initializer.from_config({**config, "seed": small_seed})
+
+    def draw() -> tf.Tensor:
+        if not tf.executing_eagerly():
+            tf.compat.v1.get_default_graph().seed = small_seed
+        return tf.cast(initializer((POOL_ROWS, dim), dtype=tf.float32), tf.float32)
+
+    # TF1's random operators count their calls, and start afresh only in a new graph.
+    stateless = type(initializer).__module__.startswith("keras.")
+    try:
+        pool = draw() if stateless else tf.function(draw, autograph=False)()
+    except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
+        raise ValueError(
+            f"emb_initializer={initializer!r} cannot draw the shape {(POOL_ROWS, dim)}: {error}"
+        ) from error
+    if pool.shape != (POOL_ROWS, dim):
+        raise ValueError(f"emb_initializer gave the shape {pool.shape} for {(POOL_ROWS, dim)}")
+    if not np.isfinite(pool).all():
+        raise ValueError("emb_initializer gave values that are not finite")
+    return pool * factor, seed
+
+
+def _resolve(initializer: Any) -> Any:
+    if isinstance(initializer, str | dict):
+        try:
+            return keras.initializers.get(initializer)
+        except (TypeError, ValueError):
+            raise ValueError(
+                f"emb_initializer={initializer!r} names no Keras initializer"
+            ) from None
+    if not callable(initializer):
+        raise TypeError(f"emb_initializer={initializer!r} is not an initializer or the name of one")
+    return initializer() if isinstance(initializer, type) else initializer
+
+
+def initial_rows(keys: tf.Tensor, pool: tf.Variable, seed: int) -> tf.Tensor:
+    """What `native/core/initializer.cc` computes, in stock operators."""
+    dim = pool.shape[1]
+    columns = tf.range(dim, dtype=tf.int64)
+    hashes = _mix(_mix(keys) + seed)[:, None]
+    factors = _mix(columns + 1)
+    odd = tf.constant(1, tf.int64)
+    total = hashes * (factors | odd) + _shift(hashes, 32) * (_shift(factors, 32) | odd)
+    choices = _shift(total, 20) & tf.constant(POOL_ROWS - 1, tf.int64)
+    return tf.gather(tf.reshape(pool, [-1]), choices * dim + columns)
+
+
+def _shift(x: tf.Tensor, bits: int) -> tf.Tensor:
+    """A shift to the right that does not extend the sign."""
+    return tf.bitwise.right_shift(x, bits) & tf.constant(2 ** (64 - bits) - 1, tf.int64)
+
+
+def _mix(x: tf.Tensor) -> tf.Tensor:
+    x = (x ^ _shift(x, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
+    x = (x ^ _shift(x, 27)) * (0x94D049BB133111EB - 2**64)
+    return x ^ _shift(x, 31)

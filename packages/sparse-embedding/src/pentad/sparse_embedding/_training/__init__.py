@@ -1,0 +1,1 @@
+"""From gradients to updated rows, beside a Keras optimizer for the dense variables."""
