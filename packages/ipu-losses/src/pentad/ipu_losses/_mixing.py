@@ -8,6 +8,7 @@ from torch import Tensor
 from pentad.ipu_losses import _checks
 from pentad.ipu_losses._paths import compute_dtype, is_eager
 from pentad.ipu_losses._targets import Mixed
+from pentad.ipu_losses._torch_compat import standard_gamma
 
 
 def sample_lam(
@@ -33,7 +34,7 @@ def sample_lam(
     # In logarithms, that does not underflow to 0 / 0 for a small alpha.
     boosted = torch.full((2, *shape), alpha + 1, dtype=torch.float64, device="cpu")
     uniform = 1 - torch.empty_like(boosted).uniform_(generator=generator)
-    logs = torch._standard_gamma(boosted, generator).log() + uniform.log() / alpha
+    logs = standard_gamma(boosted, generator).log() + uniform.log() / alpha
     return (logs[0] - logs[1]).sigmoid().float()
 
 

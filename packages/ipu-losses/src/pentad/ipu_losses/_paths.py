@@ -7,22 +7,23 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from pentad.ipu_losses._torch_compat import is_compiling, under_function_transform
+
 Path = Literal["auto", "portable", "fused"]
 
 # Devices that build a graph, or hold no values, so that nothing can be read back while tracing.
 _GRAPH_DEVICES = ("ipu", "xla", "lazy", "meta")
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", torch._utils.is_compiling)
 
 
 def is_eager(tensor: Tensor) -> bool:
     """Whether values may be read on the host, and a hand-written backward is honoured."""
     tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
-    if tracing or _is_compiling() or tensor.device.type in _GRAPH_DEVICES:
+    if tracing or is_compiling() or tensor.device.type in _GRAPH_DEVICES:
         return False
     if tensor.is_cuda and torch.cuda.is_current_stream_capturing():
         return False
     plain = type(tensor) in (Tensor, torch.nn.Parameter)
-    return plain and not torch._C._are_functorch_transforms_active()
+    return plain and not under_function_transform()
 
 
 def check_path(path: str) -> None:
