@@ -81,6 +81,13 @@ def load(name):
     return make(getattr(transformers, class_name).from_pretrained(name, dtype=torch.float32))
 
 
+def untrained():
+    """Two architectures with random weights, for timings on a machine that cannot download."""
+    resnet = transformers.ResNetForImageClassification(transformers.ResNetConfig(num_labels=1000))
+    bert = transformers.DistilBertForSequenceClassification(transformers.DistilBertConfig())
+    return {"ResNet-50": _image(resnet), "DistilBERT": _text(bert)}
+
+
 def photograph_crops(count):
     """Normalised crops for calibration, and crops of other photographs to test on."""
     from skimage import data

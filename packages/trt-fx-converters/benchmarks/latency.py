@@ -61,8 +61,7 @@ def main():
     if not has_peer:
         print("Torch-TensorRT is not installed, so it is left out.")
     with Suite(["torch", *["torch-tensorrt"] * has_peer]) as suite, torch.no_grad():
-        for label, name in (("ResNet-50", _models.RESNET), ("DistilBERT", _models.DISTILBERT)):
-            case = _models.load(name)
+        for label, case in _models.untrained().items():
             model = case.model.cuda().half()
             for batch in (1, 32):
                 given = case.inputs(batch, 128)

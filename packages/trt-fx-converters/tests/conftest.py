@@ -1,9 +1,9 @@
-import collections
 import logging
 import resource
 
 import pytest
 import torch
+import verdicts
 
 from pentad.trt_fx_converters import _compile
 from pentad.trt_fx_converters._engine.module import Engine
@@ -18,19 +18,23 @@ MOST_MEMORY = 6 << 30
 
 
 @pytest.fixture
-def tally(record_property):
-    """Counts verdicts under a title. The totals are printed after the run."""
-    return lambda title, found: record_property("tally", (title, dict(collections.Counter(found))))
+def expect_verdicts(record_property):
+    """Holds the verdicts of one case of a sweep to those on file. Totals follow the run."""
+
+    def expect(sweep, case, found):
+        record_property("verdicts", (sweep, case, found))
+        verdicts.check(sweep, case, found)
+
+    return expect
 
 
-def pytest_terminal_summary(terminalreporter):
-    totals = collections.defaultdict(collections.Counter)
-    for report in terminalreporter.stats.get("passed", []):
-        for title, counts in (value for key, value in report.user_properties if key == "tally"):
-            totals[title].update(counts)
-    for title, counts in sorted(totals.items()):
-        parts = ", ".join(f"{count} {verdict}" for verdict, count in counts.most_common())
-        terminalreporter.line(f"{title}: {counts.total()} in all; {parts}")
+def pytest_terminal_summary(terminalreporter, config):
+    if hasattr(config, "workerinput"):  # An xdist worker sees only its share.
+        return
+    passed = terminalreporter.stats.get("passed", [])
+    results = [value for each in passed for key, value in each.user_properties if key == "verdicts"]
+    for line in verdicts.report(results):
+        terminalreporter.line(line)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -55,17 +55,17 @@ def run(case):
     """Gives "right", or why the case was not compared. Raises if the outputs differ."""
     inputs, expected = map(_arrays, case.data_sets[0])
     if inputs is None or expected is None:
-        return "dtype that TensorRT lacks"
+        return "unsupported dtype"
     for live in dict.fromkeys((len(inputs), min(len(inputs), 1))):
         if parsed := _parse(case, inputs, live):
             break
     else:
-        return "refused by NVIDIA's parser"
+        return "unparsed"
     try:
         actual = tfc.evaluate(parsed[0], *map(torch.from_numpy, inputs[:live]))
     except RuntimeError as error:
         if any(words in str(error) for words in OUT_OF_SCOPE):
-            return "layer that the evaluator lacks"
+            return "unsupported layer"
         raise
     for ours, theirs in zip(actual, map(torch.from_numpy, expected), strict=True):
         loose = {torch.float32: (1e-3, 1e-5), torch.float16: (1e-2, 1e-3)}

@@ -1,17 +1,21 @@
 """Runs samples of torch's OpInfo database through conversion, the evaluator and the builder."""
 
 import dataclasses
+import importlib
+import traceback
 import warnings
 
+import pytest
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 
 import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters import _convert
 from pentad.trt_fx_converters._graph import program as programs
-from pentad.trt_fx_converters._hybrid.profile import Rules
+from pentad.trt_fx_converters._partitioning.profile import ShapeConstraints
 
+pytest.importorskip("expecttest")  # torch's database imports it
+op_db = importlib.import_module("torch.testing._internal.common_methods_invocations").op_db
 OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 
 # Their values are random or unspecified, so only shapes and dtypes can be compared.
@@ -38,7 +42,6 @@ TOLERANCES = {
 class Outcome:
     verdict: str  # "right", "refused", or "untraceable" where torch.export itself fails
     used: frozenset = frozenset()
-    reason: str = ""
 
 
 class Sample(torch.nn.Module):
@@ -90,29 +93,28 @@ def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
 
     With `core`, torch first decomposes the graph to Core ATen.
     """
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
+        tensors = pytree.tree_leaves((sample.input, sample.args, sample.kwargs))
+        if any(getattr(each, "layout", torch.strided) != torch.strided for each in tensors):
+            return Outcome("refused")  # test_convert.py checks the message
+        model = Sample(OPS[name], sample, weights)
         try:
-            model = Sample(OPS[name], sample, weights)
             expected = model(*(each.clone() for each in model.inputs))
-            shapes = None
-            if dynamic:
-                auto = torch.export.Dim.AUTO
-                axes = [
-                    {axis: auto(max=4 * size) for axis, size in enumerate(x.shape) if size > 1}
-                    for x in model.inputs
-                ]
-                shapes = (tuple(axes),) if axes else None
-            exported = programs.export(model, model.inputs, shapes)
+        except Exception:  # none of our code has run yet
+            return Outcome("untraceable")
+        try:
+            exported = programs.export(model, model.inputs, _axes(model) if dynamic else None)
             exported = exported.run_decompositions() if core else exported
             program = programs.read(exported, model.inputs)
         except Exception as error:
-            return Outcome("untraceable", reason=repr(error)[:200])
+            if not _raised_by_export(error):
+                raise
+            return Outcome("untraceable")
         try:
             lowering = _convert.lower(program)
         except tfc.UnsupportedError as error:
             assert all(each.node and each.operator and each.reason for each in error.findings)
-            return Outcome("refused", reason=str(error.findings[0]).splitlines()[0])
+            return Outcome("refused")
     actual = tfc.evaluate(lowering.network, *model.inputs)
     if name in COMPUTED_IN_HALF:  # torch's own result is far from right, so ask it in float32
         wide = [x.float() if x.is_floating_point() else x for x in model.inputs]
@@ -127,6 +129,23 @@ def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
     return Outcome("right", frozenset(lowering.used))
 
 
+def _axes(model):
+    auto = torch.export.Dim.AUTO
+    axes = [
+        {axis: auto(max=4 * size) for axis, size in enumerate(x.shape) if size > 1}
+        for x in model.inputs
+    ]
+    return (tuple(axes),) if axes else None
+
+
+def _raised_by_export(error):
+    """Whether it came out of a call of `torch.export`, and not from our code around that."""
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+    callers = [name for name in modules if name.startswith(("pentad.", "torch.export"))]
+    return bool(callers) and callers[-1].startswith("torch.export")
+
+
 def _at_other_sizes(name, model, program, network):
     """Grows each dynamic axis by repeating it, wherever torch and the traced graph allow that."""
     for grow in (lambda size: 2 * size, lambda size: size + 1):
@@ -139,7 +158,7 @@ def _at_other_sizes(name, model, program, network):
                     )
         try:
             program.signature.bind(inputs)
-            if Rules.of(program).broken_by([each.shape for each in inputs]) is not None:
+            if ShapeConstraints.of(program).broken_by([each.shape for each in inputs]) is not None:
                 continue
             with warnings.catch_warnings(action="ignore"):
                 expected = model(*(each.clone() for each in inputs))

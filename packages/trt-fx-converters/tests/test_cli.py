@@ -75,7 +75,7 @@ def test_the_installed_command_imports_a_users_converters(run):
         "tfc.converter(torch.ops.aten.lgamma.default)(lambda network, x: x)\n"
     )
     command = [
-        Path(sys.executable).with_name("pentad-trt"),
+        shutil.which("pentad-trt") or Path(sys.executable).with_name("pentad-trt"),
         "verify",
         "bad.pt2",
         "--import",

@@ -285,3 +285,8 @@ def test_a_derived_axis_is_checked():
 def test_bad_arguments_are_named(arguments, options, message):
     with pytest.raises((TypeError, ValueError, tfc.UnsupportedError), match=message):
         tfc.convert(*arguments, **options)
+
+
+def test_a_sparse_input_is_refused_by_its_layout():
+    with pytest.raises(TypeError, match="sparse_coo; TensorRT takes dense"):
+        tfc.convert(Function(torch.neg), (torch.eye(2).to_sparse(),))

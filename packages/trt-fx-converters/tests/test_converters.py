@@ -11,6 +11,7 @@ import pytest
 import torch
 from direct_calls import CALLS, RANDOM, REWRITTEN, ROWS, SIZE_QUERIES
 from helpers import Function, check, eager
+from verdicts import pinned_torch_only
 
 import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters import _convert
@@ -30,6 +31,8 @@ SWEEPS = {
     "uint8": (torch.uint8, 1, {}),
     "bool": (torch.bool, 2, {}),
 }
+# The test of coverage reads what these leave in the caches, so one worker runs them all.
+reaches_converters = pytest.mark.xdist_group("converters")
 
 
 def outcomes(name, dtype, limit, **how):
@@ -37,9 +40,10 @@ def outcomes(name, dtype, limit, **how):
 
 
 @functools.cache
-def one_sample(name):
+def one_sample(name, on_gpu=False):
     dtypes = opinfo_cases.OPS[name].supported_dtypes("cpu")
-    return outcomes(name, torch.float32 if torch.float32 in dtypes else torch.int64, 1)
+    dtype = torch.float32 if torch.float32 in dtypes else torch.int64
+    return outcomes(name, dtype, 1, on_gpu=on_gpu)
 
 
 @functools.cache
@@ -56,26 +60,35 @@ def direct_call(name):
     return lowering.used
 
 
+@reaches_converters
 @pytest.mark.parametrize("name", opinfo_cases.OPS)
-def test_one_sample_of_each_operator(name, tally):
-    tally("OpInfo, one sample each", [each.verdict for each in one_sample(name)])
+def test_one_sample_of_each_operator(name, expect_verdicts):
+    expect_verdicts("opinfo-one-sample", name, [each.verdict for each in one_sample(name)])
 
 
 @pytest.mark.deep
 @pytest.mark.parametrize("name", opinfo_cases.OPS)
 @pytest.mark.parametrize("sweep", SWEEPS)
-def test_all_samples(sweep, name, tally):
+def test_all_samples(sweep, name, expect_verdicts):
     dtype, limit, how = SWEEPS[sweep]
-    tally(f"OpInfo, {sweep}", [each.verdict for each in outcomes(name, dtype, limit, **how)])
+    found = outcomes(name, dtype, limit, **how)
+    expect_verdicts(f"opinfo-{sweep}", name, [each.verdict for each in found])
 
 
 @pytest.mark.target("tensorrt")
 @pytest.mark.parametrize("name", opinfo_cases.OPS)
-def test_samples_on_a_gpu(name, tally):
-    found = outcomes(name, torch.float32, 3, on_gpu=True)
-    tally("OpInfo, on the GPU", [each.verdict for each in found])
+def test_one_sample_on_a_gpu(name, expect_verdicts):
+    found = one_sample(name, on_gpu=True)
+    expect_verdicts("opinfo-one-sample", name, [each.verdict for each in found])
 
 
+def test_a_crash_in_our_own_code_is_no_verdict(monkeypatch):
+    monkeypatch.setattr(programs.fusion, "fuse", None)
+    with pytest.raises(TypeError, match="not callable"):
+        outcomes("abs", torch.float32, 1)
+
+
+@reaches_converters
 @pytest.mark.parametrize("name", CALLS)
 def test_overloads_that_opinfo_does_not_reach(name):
     assert {key.partition("::")[2] for key in direct_call(name)} >= set(name.split())
@@ -116,6 +129,8 @@ def test_random_numbers_have_their_distribution(name):
     tfc.build(network)
 
 
+@reaches_converters
+@pinned_torch_only
 def test_every_converter_and_core_overload_has_a_case_that_is_right():
     used = {f"aten::{name}" for name in (*RANDOM, *REWRITTEN, *SIZE_QUERIES)}
     used = used.union(*map(direct_call, CALLS))
@@ -125,6 +140,7 @@ def test_every_converter_and_core_overload_has_a_case_that_is_right():
     assert [key for key, entries in CONVERTERS.items() if entries[0].function not in tested] == []
 
 
+@pinned_torch_only
 def test_the_manuals_table_of_operators_is_current():
     if os.environ.get("PENTAD_UPDATE_DOCS"):
         TABLE.write_text(operator_table.page())

@@ -1,5 +1,6 @@
 """Converts PyTorch models to TensorRT from their FX graph, and checks the result without a GPU."""
 
+from . import _pickle_aliases as _pickle_aliases
 from . import activation
 from ._compile import compile
 from ._convert import convert, support
@@ -7,9 +8,9 @@ from ._engine.build import build
 from ._engine.module import Engine, load
 from ._errors import Finding, UnsupportedError
 from ._evaluator import evaluate
-from ._hybrid.module import CompiledModule
 from ._lowering.registry import converter
 from ._network import Network
+from ._partitioning.module import CompiledModule
 from ._report import Report
 from ._source_ir import SourceIR
 from ._verify import verify

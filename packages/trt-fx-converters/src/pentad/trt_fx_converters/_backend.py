@@ -19,9 +19,10 @@ from torch.fx import GraphModule
 from . import _compile
 from ._graph import fusion, nodes
 from ._graph import program as programs
-from ._hybrid import profile
-from ._hybrid.module import CompiledModule, overlaps
 from ._network import check_precision
+from ._partitioning import profile
+from ._partitioning.module import CompiledModule, overlaps
+from ._torch_compat import expression, shape_environment, write_count
 
 # Counted by instance, since Dynamo runs one graph for all that are of one class.
 _VARIANTS_OF_ONE_INSTANCE = 8
@@ -75,7 +76,7 @@ class _Variant:
 
 
 def _stamp(weight: torch.Tensor) -> tuple[int, int]:
-    return weight.data_ptr(), weight._version
+    return weight.data_ptr(), write_count(weight)
 
 
 class _Graph:
@@ -98,14 +99,14 @@ class _Graph:
         ]
         # Dynamo passes the length of each dynamic axis as an argument of its own.
         axes = {
-            fakes[index].shape[axis].node.expr: (index, axis)
+            expression(fakes[index].shape[axis]): (index, axis)
             for index, dynamic in self._dynamic.items()
             for axis in dynamic
         }
         self._lengths = {
-            index: axes[fake.node.expr]
+            index: axes[expression(fake)]
             for index, fake in enumerate(fakes)
-            if isinstance(fake, torch.SymInt) and fake.node.expr in axes
+            if isinstance(fake, torch.SymInt) and expression(fake) in axes
         }
 
     def __call__(self, *args: Any) -> Any:
@@ -158,7 +159,7 @@ class _Graph:
 
 def _dim(size: Any) -> Any:
     """An axis with the upper bound, if any, that `mark_dynamic` or the model gave it."""
-    upper = size.node.shape_env.bound_sympy(size.node.expr).upper
+    upper = shape_environment(size).bound_sympy(expression(size)).upper
     return torch.export.Dim.AUTO(max=int(upper) if upper.is_Integer else None)
 
 

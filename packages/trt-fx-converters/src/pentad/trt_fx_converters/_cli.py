@@ -22,6 +22,7 @@ from ._graph import nodes
 from ._graph import program as programs
 from ._network import PRECISIONS
 from ._report import Report
+from ._torch_compat import OpOverload
 from ._verify import verify
 
 _ABOUT = "Checks, verifies and builds the programs that torch.export.save writes."
@@ -118,7 +119,7 @@ def _inspect(options: argparse.Namespace) -> int:
         signature = program.signature
         weights = nodes.tensors_in(list(program.constants.values()))
         calls = [node.target for node in program.graph.nodes]
-        names = [str(op) for op in calls if isinstance(op, torch._ops.OpOverload)]
+        names = [str(op) for op in calls if isinstance(op, OpOverload)]
         rows = [("weights", f"{sum(each.nbytes for each in weights):,} bytes")]
         rows += [("operator", f"{name} x {names.count(name)}") for name in sorted(set(names))]
     else:

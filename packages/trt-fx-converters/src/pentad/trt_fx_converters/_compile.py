@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 from torch.fx import Node
 
 from . import _calibration, _convert
@@ -18,11 +17,12 @@ from ._errors import TRAINING_MODE, Finding, UnsupportedError
 from ._graph import nodes
 from ._graph import program as programs
 from ._graph.program import Program
-from ._hybrid import assemble
-from ._hybrid.module import CompiledModule
-from ._hybrid.partition import Partition, Region
 from ._lowering import dtypes
 from ._network import Network
+from ._partitioning import assemble
+from ._partitioning.module import CompiledModule
+from ._partitioning.partition import Partition, Region
+from ._torch_compat import OpOverload, OpOverloadPacket
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What goes wrong in a conversion, and the node that it is laid to."""
+"""What goes wrong in a conversion, and the node that is at fault."""
 
 from __future__ import annotations
 

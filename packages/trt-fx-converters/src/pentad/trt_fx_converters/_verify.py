@@ -10,7 +10,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.node import map_aggregate
-from torch.utils import _pytree as pytree
 
 from . import _convert
 from ._convert import Calibration, Model
@@ -21,6 +20,7 @@ from ._graph import program as programs
 from ._layers.value import Value
 from ._lowering.walk import Lowering
 from ._report import Report
+from ._torch_compat import pytree
 from ._trt import ITensor
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import decomposition_table
-from torch._dispatch.python import enable_python_dispatcher
-from torch._guards import detect_fake_mode
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .._errors import Refusal
+from .._torch_compat import (
+    OpOverload,
+    can_decompose,
+    decomposition_table,
+    fake_mode_of,
+    functionalized,
+)
 from . import nodes, rewrites
 
 
@@ -26,7 +26,7 @@ def decomposition_of(op: Any) -> Callable[..., Any] | None:
         return None
     if op.overloadpacket is torch.ops.aten.lstm:
         return functools.partial(_without_onednn, op)
-    if op._can_decompose():
+    if can_decompose(op):
         return op.decompose
     if torch.Tag.nondeterministic_seeded in op.tags:
         return None
@@ -60,17 +60,13 @@ def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
             raise Refusal("there is no converter for it")
         return _only_read(node, result)
 
-    mode = detect_fake_mode([fakes, node.meta.get("val")]) or FakeTensorMode()
-    shapes = mode.shape_env
-    # A new guard would be an assumption about sizes that the user's bounds do not grant.
-    guarded = shapes.error_on_new_guards() if shapes else contextlib.nullcontext()
     try:
-        with mode, guarded, enable_python_dispatcher(), torch.no_grad():
+        with fake_mode_of([fakes, node.meta.get("val")]), torch.no_grad():
             # Two nodes may hold one fake tensor, which tracing would take for one input.
             fakes = [each.detach() if isinstance(each, torch.Tensor) else each for each in fakes]
             module: GraphModule = make_fx(call)(*fakes)
             if not rewrites.remove_mutation(module.graph):
-                module = make_fx(dispatch_functionalize(call, FunctionalTensorMode()))(*fakes)
+                module = make_fx(functionalized(call))(*fakes)
     except Refusal:
         raise
     except Exception as error:  # torch's decompositions fail in many ways, and all mean the same

@@ -10,9 +10,9 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from .._errors import Finding
+from .._torch_compat import OpOverload, expression, pytree, schema
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _FRAME = re.compile(r'File "(?P<file>[^"]+)", line (?P<line>\d+)[^\n]*(?:\n {4}(?P<code>[^\n]*))?')
@@ -32,12 +32,11 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
 
 def arguments(node: Node) -> dict[str, Any]:
     """Every argument of an ATen call by name, in the schema's order, with defaults filled in."""
-    schema = node.target._schema  # type: ignore[union-attr]
     return {
         each.name: node.args[index]
         if index < len(node.args)
         else node.kwargs.get(each.name, each.default_value)
-        for index, each in enumerate(schema.arguments)
+        for index, each in enumerate(schema(node.target).arguments)
     }
 
 
@@ -61,7 +60,7 @@ def symbols(value: Any) -> set[sympy.Symbol]:
     for leaf in pytree.tree_leaves(value):
         for size in leaf.shape if isinstance(leaf, torch.Tensor) else [leaf]:
             if isinstance(size, SYMBOLIC):
-                found |= size.node.expr.free_symbols
+                found |= expression(size).free_symbols
     return found
 
 
@@ -81,7 +80,7 @@ def source_line(node: Node) -> str:
 
 
 def operator_name(target: Any) -> str:
-    if isinstance(target, torch._ops.OpOverload | str):
+    if isinstance(target, OpOverload | str):
         return str(target)
     return str(getattr(target, "__name__", target))
 

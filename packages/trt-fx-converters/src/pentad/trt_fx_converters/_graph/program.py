@@ -12,12 +12,20 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental import _config as shape_settings
-from torch.utils import _pytree as pytree
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from .._errors import TRAINING_MODE, Finding
 from .._signature import Axis, Port, Signature, leaves_by_path
+from .._torch_compat import (
+    ValueRanges,
+    bound_sympy,
+    example_value,
+    expression,
+    graph_attribute,
+    is_constraint_violation,
+    pytree,
+    shape_environment,
+    size_oblivious,
+)
 from . import fusion, nodes, rewrites
 
 
@@ -95,13 +103,12 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
 def _trace(model: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any) -> ExportedProgram:
     try:
         return torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-    except torch._dynamo.exc.UserError as error:
-        if error.error_type != torch._dynamo.exc.UserErrorType.CONSTRAINT_VIOLATION:
+    except Exception as error:
+        if not is_constraint_violation(error):
             raise
         # By default tracing assumes that sizes compare as the example's do: `x[:100]` keeps the
         # axis below 100, and an example of length 1 fixes it. This mode assumes less.
-        oblivious = shape_settings.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-        with contextlib.suppress(RuntimeError), oblivious:
+        with contextlib.suppress(RuntimeError), size_oblivious():
             return torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
         raise
 
@@ -150,14 +157,14 @@ def port_of(
 
 
 def axis_of(size: Any, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> int | Axis:
-    if isinstance(size, int) or size.node.expr.is_number:
+    if isinstance(size, int) or expression(size).is_number:
         return int(size)
-    expression = size.node.expr
-    bounds = bound_sympy(expression, {**size.node.shape_env.var_to_range, **ranges})
+    formula = expression(size)
+    bounds = bound_sympy(formula, {**shape_environment(size).var_to_range, **ranges})
     low = max(int(bounds.lower), 1) if bounds.lower.is_Integer else 1
     high = int(bounds.upper) if bounds.upper.is_Integer else None
-    best = max(size.node.hint or low, low)
-    return Axis(low, best if high is None else min(best, high), high, str(expression))
+    best = max(example_value(size) or low, low)
+    return Axis(low, best if high is None else min(best, high), high, str(formula))
 
 
 def _copy(exported: ExportedProgram) -> Program:
@@ -220,9 +227,7 @@ def copy_graph(module: GraphModule, program: Program, copies: dict[Node, Node]) 
         else:
             copies[node] = program.graph.node_copy(node, copies.__getitem__)
             if node.op == "get_attr":
-                program.constants[copies[node]] = torch.fx.graph_module._get_attr(
-                    module, node.target
-                )
+                program.constants[copies[node]] = graph_attribute(module, node.target)
     return []
 
 
@@ -231,7 +236,7 @@ def guards_of(fakes: list[Any]) -> list[sympy.Basic]:
     symbolic: list[Any] = [size for size in sizes if isinstance(size, torch.SymInt)]
     if not symbolic:
         return []
-    environment = symbolic[0].node.shape_env
+    environment = shape_environment(symbolic[0])
     return [environment.replace(guard.expr) for guard in environment.guards]
 
 

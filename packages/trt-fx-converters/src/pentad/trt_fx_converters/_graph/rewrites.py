@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
+from .._torch_compat import OpOverload, is_composite, overload_name, schema
 from . import nodes
 
 aten = torch.ops.aten
@@ -44,11 +44,6 @@ def transparent_block(node: Node) -> tuple[Any, ...] | None:
     return None
 
 
-def is_composite(op: OpOverload) -> bool:
-    key = torch._C.DispatchKey.CompositeImplicitAutograd
-    return bool(op.has_kernel_for_dispatch_key(key))
-
-
 def remove_mutation(graph: Graph) -> bool:
     """Makes each in-place call functional. False if a write might be seen through an alias."""
     seen: set[Node] = set()
@@ -58,7 +53,7 @@ def remove_mutation(graph: Graph) -> bool:
             return False
         if op in _WRITE_NOTHING:
             node.target = _WRITE_NOTHING[op]
-        elif isinstance(op, OpOverload) and op._schema.is_mutable:
+        elif isinstance(op, OpOverload) and schema(op).is_mutable:
             twin = _functional_twin(node)
             if twin is None:
                 if op is not aten._native_batch_norm_legit.default:
@@ -74,11 +69,11 @@ def remove_mutation(graph: Graph) -> bool:
 def _functional_twin(node: Node) -> OpOverload | None:
     op: Any = node.target
     name = op.overloadpacket.__name__
-    twin = getattr(getattr(aten, name[:-1], None), op._overloadname, None)
+    twin = getattr(getattr(aten, name[:-1], None), overload_name(op), None)
     if op.namespace != "aten" or not name.endswith("_") or twin is None:
         return None
     dtypes = {each.dtype for each in nodes.tensors_in(nodes.example(node.args))}
-    names = [[each.name for each in o._schema.arguments][1:] for o in (op, twin)]
+    names = [[each.name for each in schema(o).arguments][1:] for o in (op, twin)]
     elementwise = torch.Tag.pointwise in twin.tags or name == "hardswish_"
     return twin if elementwise and len(dtypes) == 1 and names[0] == names[1] else None
 
@@ -94,7 +89,7 @@ def _allocates(node: Node) -> bool:
     op = node.target
     if "written_as" in node.meta:  # it took over memory that was private
         return True
-    if not isinstance(op, OpOverload) or any(each.alias_info for each in op._schema.returns):
+    if not isinstance(op, OpOverload) or any(each.alias_info for each in schema(op).returns):
         return False
     if op is aten._unsafe_view.default or op.namespace != "aten":
         return False
@@ -107,6 +102,6 @@ def remove_dead_nodes(graph: Graph, keep: Iterable[Node] = ()) -> None:
         if node.op in ("placeholder", "output") or node.users or node in kept:
             continue
         op = node.target
-        writes = isinstance(op, OpOverload) and op._schema.is_mutable
+        writes = isinstance(op, OpOverload) and schema(op).is_mutable
         if op is not aten._assert_scalar.default and not writes:
             graph.erase_node(node)

@@ -8,13 +8,13 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Graph, Node
-from torch.utils._sympy.value_ranges import bound_sympy
 
 from .._errors import Finding, Refusal
 from .._graph import nodes
 from .._graph.program import Program, is_about_strides
 from .._layers.value import Value, as_value, check_rank
 from .._network import Network
+from .._torch_compat import bound_sympy, expression
 from . import dtypes, results
 from .sizes import Sizes
 
@@ -38,7 +38,7 @@ def add_inputs(
             sizes.learn_shape(fake, value)
             values[node] = value.to(dtypes.held_as(port.dtype))
         else:  # a size, which travels as the length of an empty tensor
-            sizes.learn(fake.node.expr, lambda value=value: value.size(0))  # type: ignore[misc]
+            sizes.learn(expression(fake), lambda value=value: value.size(0))  # type: ignore[misc]
             values[node] = fake
     for formula in sizes.solve():
         sizes.require(sizes.value(formula).eq(sizes.compute(formula)), f"length = {formula}")
@@ -54,7 +54,7 @@ def add_inputs(
 def assume(sizes: Sizes, condition: Any) -> None:
     """Checks an assertion about sizes. TensorRT cannot check one about values."""
     if isinstance(condition, torch.SymBool) and not nodes.data_symbols(condition):
-        _assume(sizes, condition.node.expr, {})
+        _assume(sizes, expression(condition), {})
 
 
 def _assume(sizes: Sizes, condition: sympy.Basic, ranges: dict[Any, Any]) -> None:
@@ -76,7 +76,7 @@ def add_outputs(
             continue
         try:
             if isinstance(output, nodes.SYMBOLIC):
-                output = sizes.value(output.node.expr)
+                output = sizes.value(expression(output))
             if isinstance(fake, torch.Tensor):
                 dtypes.check(fake.dtype)
                 value = output.to(fake.dtype)

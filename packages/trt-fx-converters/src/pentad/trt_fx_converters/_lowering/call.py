@@ -12,6 +12,7 @@ from torch.fx import GraphModule, Node
 from .._graph import nodes
 from .._layers.value import Operand, Size, Value, as_value
 from .._network import Network
+from .._torch_compat import expression
 from .dtypes import held_as
 from .quantizer import Quantizer
 from .sizes import Sizes
@@ -45,7 +46,7 @@ class Call:
 
     def size(self, size: int | torch.SymInt) -> Size:
         """A length of a fake tensor, as the network computes it."""
-        return size if isinstance(size, int) else self.sizes.value(size.node.expr)
+        return size if isinstance(size, int) else self.sizes.value(expression(size))
 
     def uses(self, index: int) -> bool:
         return nodes.is_read(self.node, index)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.node import map_aggregate
-from torch.utils import _pytree as pytree
 
 from .._graph import fusion, nodes
 from .._layers.value import Value
 from .._network import Network
+from .._torch_compat import OperatorBase, OpOverload, pytree, schema
 
 _LARGEST_NEW_CONSTANT = 1 << 20  # elements; a larger result is cheaper to compute than to store
 
@@ -30,14 +29,14 @@ def fold(network: Network, node: Node, operands: dict[Node, Any]) -> Any:
         allowed = max(_LARGEST_NEW_CONSTANT, sum(each.numel() for each in constants))
         if (
             op.namespace not in ("aten", "prims")
-            or op._schema.is_mutable
+            or schema(op).is_mutable
             or torch.Tag.nondeterministic_seeded in op.tags
             or "empty" in op.name()
             or "as_strided" in op.name()
             or any(not isinstance(size, int) or size > allowed for size in sizes)
         ):
             return None
-    elif isinstance(op, torch._ops.OperatorBase):
+    elif isinstance(op, OperatorBase):
         return None
 
     def on_cpu(leaf: Any) -> Any:

@@ -10,9 +10,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import torch
-from torch._ops import OpOverload, OpOverloadPacket
 
 from .._errors import Refusal
+from .._torch_compat import OpOverload, OpOverloadPacket, schema
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -138,7 +138,7 @@ def bind(
     count, names = _parameters(function)
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
-    for each in op._schema.arguments:
+    for each in schema(op).arguments:
         value = given[each.name]
         if not each.kwarg_only and len(args) < count - leading:
             args.append(value)

@@ -9,6 +9,7 @@ import torch
 from .._errors import Refusal
 from .._layers.value import Value, check_rank
 from .._network import Network
+from .._torch_compat import expression
 from .._trt import trt
 from . import dtypes
 
@@ -16,7 +17,7 @@ from . import dtypes
 def known_shape(fake: torch.Tensor) -> tuple[int, ...]:
     """-1 for each dynamic axis. A complex tensor has a last axis for its two parts."""
     shape = tuple(
-        size if isinstance(size, int) else int(e) if (e := size.node.expr).is_number else -1
+        size if isinstance(size, int) else int(e) if (e := expression(size)).is_number else -1
         for size in fake.shape
     )
     return (*shape, 2) if fake.is_complex() else shape

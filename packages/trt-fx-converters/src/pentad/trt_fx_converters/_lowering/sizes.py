@@ -11,13 +11,13 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from .._errors import Refusal
 from .._graph.program import axis_of
 from .._layers.arithmetic import maximum, minimum, power, trunc, where
 from .._layers.value import Value
 from .._network import Network
+from .._torch_compat import ValueRanges, bound_sympy, expression
 
 _MOST_LENGTHS_TRIED = 1 << 20
 
@@ -84,56 +84,56 @@ class Sizes:
         self._sources: dict[sympy.Basic, Callable[[], Any]] = {}
         self._values: dict[sympy.Basic, Any] = {}
 
-    def learn(self, expression: sympy.Basic, source: Callable[[], Any]) -> None:
-        if not expression.is_number:
-            self._sources.setdefault(expression, source)
+    def learn(self, formula: sympy.Basic, source: Callable[[], Any]) -> None:
+        if not formula.is_number:
+            self._sources.setdefault(formula, source)
 
     def learn_shape(self, fake: torch.Tensor, value: Value) -> None:
         for axis, size in enumerate(fake.shape):
             if isinstance(size, torch.SymInt):
-                self.learn(size.node.expr, functools.partial(value.size, axis))
+                self.learn(expression(size), functools.partial(value.size, axis))
 
     def solve(self) -> list[sympy.Basic]:
         """Learns `s` from an input axis of `2*s + 1`. Gives the axes that are such formulas."""
         derived = [each for each in self._sources if not each.is_Symbol]
-        for expression in derived:
-            offset, rest = expression.as_coeff_Add()
+        for formula in derived:
+            offset, rest = formula.as_coeff_Add()
             factor, symbol = rest.as_coeff_Mul()
             if symbol.is_Symbol and factor.is_Integer and factor > 0:
-                solved = functools.partial(self._undo, expression, int(offset), int(factor))
+                solved = functools.partial(self._undo, formula, int(offset), int(factor))
                 self.learn(symbol, solved)
         return [each for each in derived if self.knows(each)]
 
-    def _undo(self, expression: sympy.Basic, offset: int, factor: int) -> Any:
-        return (self.value(expression) - offset) // factor
+    def _undo(self, formula: sympy.Basic, offset: int, factor: int) -> Any:
+        return (self.value(formula) - offset) // factor
 
     def greatest(self, size: int | torch.SymInt) -> int | None:
         """The most that a length can be within the profile; None if it has no bound."""
         axis = axis_of(size, self._ranges)
         return axis if isinstance(axis, int) else axis.high
 
-    def knows(self, expression: sympy.Basic) -> bool:
-        return bool(expression.free_symbols <= self._sources.keys())
+    def knows(self, formula: sympy.Basic) -> bool:
+        return bool(formula.free_symbols <= self._sources.keys())
 
-    def value(self, expression: sympy.Basic) -> Any:
+    def value(self, formula: sympy.Basic) -> Any:
         """A number if it is fixed, else a scalar `Value`."""
-        if expression not in self._values:
-            source = self._sources.get(expression)
-            self._values[expression] = source() if source else self.compute(expression)
-        return self._values[expression]
+        if formula not in self._values:
+            source = self._sources.get(formula)
+            self._values[formula] = source() if source else self.compute(formula)
+        return self._values[formula]
 
-    def compute(self, expression: sympy.Basic) -> Any:
-        """The expression from its parts, even if it is the length of some axis."""
-        if expression.is_Boolean and expression.is_Atom:
-            return bool(expression)
-        if expression.is_number:
-            return int(expression) if expression.is_Integer else float(expression)
-        name = type(expression).__name__
+    def compute(self, formula: sympy.Basic) -> Any:
+        """The formula from its parts, even if it is the length of some axis."""
+        if formula.is_Boolean and formula.is_Atom:
+            return bool(formula)
+        if formula.is_number:
+            return int(formula) if formula.is_Integer else float(formula)
+        name = type(formula).__name__
         if name in _ROUNDINGS:
-            return self._round(name, expression.args[0])
+            return self._round(name, formula.args[0])
         if name not in _FUNCTIONS:
-            raise Refusal(f"TensorRT cannot compute the size {expression}")
-        return _FUNCTIONS[name](*map(self.value, expression.args))
+            raise Refusal(f"TensorRT cannot compute the size {formula}")
+        return _FUNCTIONS[name](*map(self.value, formula.args))
 
     def _round(self, name: str, real: sympy.Basic) -> Any:
         if real.is_Symbol:  # a float32 taken from a tensor

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_aggregate, map_arg
 
@@ -18,6 +17,7 @@ from .._graph import decompose, nodes
 from .._graph.program import Program
 from .._layers.value import Value, check_rank
 from .._network import Network
+from .._torch_compat import OpOverload, expression
 from . import boundary, dtypes, folding, range_rules, registry, results
 from .call import Call
 from .quantizer import Quantizer
@@ -146,7 +146,7 @@ class Lowering:
                 raise Refusal("the shape of its result depends on the values of a tensor")
             result = self._dispatch(node, operands)
         if isinstance(fake, nodes.SYMBOLIC):
-            self.sizes.learn(fake.node.expr, lambda: result)
+            self.sizes.learn(expression(fake), lambda: result)
             return fake
         self._learn(fake, result)
         return result
@@ -247,7 +247,7 @@ class Lowering:
         """An argument as its converter wants it."""
         value, fake = operands[source], source.meta.get("val")
         if isinstance(value, nodes.SYMBOLIC):
-            return self.sizes.value(value.node.expr)
+            return self.sizes.value(expression(value))
         if not isinstance(value, Value) or not isinstance(fake, torch.Tensor):
             return value
         if value.constant is None:

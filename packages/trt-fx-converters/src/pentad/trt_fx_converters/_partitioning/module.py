@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
-from torch.utils import _pytree as pytree
 
 from .._engine.module import Engine
 from .._errors import Finding
 from .._graph.program import Program
-from .profile import Rules
+from .._torch_compat import pytree
+from .profile import ShapeConstraints
 
 
 def overlaps(tensor: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
@@ -39,7 +39,7 @@ class CompiledModule(torch.nn.Module):
     def __init__(self, _program: Program, _steps: GraphModule, _findings: Sequence[Finding]):
         super().__init__()
         self._steps, self.findings = _steps, tuple(_findings)
-        self._signature, self._rules = _program.signature, Rules.of(_program)
+        self._signature, self._rules = _program.signature, ShapeConstraints.of(_program)
         self._keywords, self._out_spec = _program.keywords, _program.out_spec
         self._written = [list(_program.inputs).index(node) for node in _program.written]
         self._allowed_shapes: list[torch.Size] | None = None

@@ -9,18 +9,18 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from .._graph import nodes
 from .._graph.program import Program, is_about_strides, port_of
 from .._signature import Axis
+from .._torch_compat import ValueRanges, bound_sympy, expression
 
 Shapes = Sequence[Sequence[int]]
 Values = dict[sympy.Symbol, sympy.Integer]
 
 
 @dataclasses.dataclass
-class Rules:
+class ShapeConstraints:
     """What a program assumes of its inputs' sizes, beyond the bounds of each.
 
     Attributes:
@@ -31,9 +31,9 @@ class Rules:
     conditions: list[sympy.Basic]
 
     @classmethod
-    def of(cls, program: Program) -> Rules:
+    def of(cls, program: Program) -> ShapeConstraints:
         axes = [
-            (index, axis, size.node.expr)
+            (index, axis, expression(size))
             for index, node in enumerate(program.inputs)
             for axis, size in enumerate(node.meta["val"].shape)
             if nodes.symbols(size)
@@ -42,7 +42,7 @@ class Rules:
             op="call_function", target=torch.ops.aten._assert_scalar.default
         )
         claims = [nodes.example(node.args[0]) for node in asserted]
-        conditions = program.guards + [each.node.expr for each in claims if nodes.symbols(each)]
+        conditions = program.guards + [expression(each) for each in claims if nodes.symbols(each)]
         return cls(axes, [each for each in dict.fromkeys(conditions) if not is_about_strides(each)])
 
     def solve(self, shapes: Shapes) -> Values:
@@ -77,8 +77,8 @@ class Profile:
 
     def __init__(self, program: Program) -> None:
         program.signature.check_bounded()
-        self.rules = Rules.of(program)
-        self._corners = [self.rules.solve(_corner(program, index)) for index in range(3)]
+        self.constraints = ShapeConstraints.of(program)
+        self._corners = [self.constraints.solve(_corner(program, index)) for index in range(3)]
         low, _, high = self._corners
         self._ranges = {symbol: ValueRanges(low[symbol], high[symbol]) for symbol in low}
         self._inputs = list(program.inputs)
@@ -87,7 +87,7 @@ class Profile:
         """None if the size is not least and greatest where the inputs are, as TensorRT assumes."""
         if not nodes.symbols(size):
             return int(size)
-        formula = size.node.expr
+        formula = expression(size)
         if not formula.free_symbols <= self._ranges.keys():
             return None
         low, best, high = (int(formula.xreplace(corner)) for corner in self._corners)
@@ -99,7 +99,7 @@ class Profile:
     def sources(self, symbols: set[sympy.Symbol]) -> Iterator[tuple[Node, int]]:
         """For each of these symbols, an input and an axis of it that determine it."""
         wanted = set(symbols)
-        for index, axis, formula in self.rules.axes:
+        for index, axis, formula in self.constraints.axes:
             if len(formula.free_symbols) == 1 and formula.free_symbols <= wanted:
                 wanted -= formula.free_symbols
                 yield self._inputs[index], axis
@@ -114,9 +114,9 @@ def _corner(program: Program, index: int) -> Shapes:
 
 
 def close_bounds(program: Program, shapes: Shapes) -> None:
-    """Bounds the open axes of `program` around `shapes`, as widely as its rules allow."""
-    rules = Rules.of(program)
-    seen = rules.solve(shapes)
+    """Bounds the open axes of `program` around `shapes`, as widely as its constraints allow."""
+    constraints = ShapeConstraints.of(program)
+    seen = constraints.solve(shapes)
     low, high = dict(seen), dict(seen)
     for symbol, size in seen.items():
         stated = program.ranges[symbol]
@@ -124,7 +124,7 @@ def close_bounds(program: Program, shapes: Shapes) -> None:
         choices = ((low, (stated.lower, size // 4, size // 2)), (high, (top, 2 * size)))
         for corner, candidates in choices:
             allowed = (n for n in candidates if stated.lower <= n <= top)
-            valid = (n for n in allowed if rules.broken_at({**corner, symbol: n}) is None)
+            valid = (n for n in allowed if constraints.broken_at({**corner, symbol: n}) is None)
             corner[symbol] = next(valid, size)
     program.ranges = {symbol: ValueRanges(low[symbol], high[symbol]) for symbol in seen}
     for node, port in program.inputs.items():

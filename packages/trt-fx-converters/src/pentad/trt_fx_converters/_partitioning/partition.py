@@ -9,12 +9,12 @@ from typing import Any
 
 import sympy
 import torch
-from torch._ops import OpOverload
 from torch.fx import Graph, Node
 
 from .._graph import nodes
 from .._graph.program import Program
 from .._signature import Port
+from .._torch_compat import OpOverload, expression, is_contiguous_or_false, schema
 from .profile import Profile
 
 _READS_LAYOUT = ("as_strided", "resize", "sym_stride", "sym_storage_offset")
@@ -125,7 +125,7 @@ class Partition:
             if not in_torch and not any(each in reached for each in node.all_input_nodes):
                 continue
             if node.target is torch.ops.aten._assert_scalar.default and not in_torch:
-                continue  # the rules of the profile check it
+                continue  # the shape constraints check it
             if in_torch and torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
                 level = last_random = max(level, last_random)
             levels[node] = reached[node] = level + (level % 2 == in_torch)
@@ -188,7 +188,7 @@ class Partition:
                 copies[node].name = node.name
 
         told = [size for node in tensors for size in node.meta["val"].shape]
-        known = {s.node.expr for s in told if isinstance(s, torch.SymInt)}
+        known = {expression(s) for s in told if isinstance(s, torch.SymInt)}
         unknown: set[sympy.Symbol] = nodes.symbols([n.meta.get("val") for n in needed]) - known
         sizes = list(self.profile.sources(unknown))
         for source, axis in sizes:
@@ -231,7 +231,7 @@ def _views_behind(node: Node) -> Iterator[Node]:
         yield node
         maker = _maker(node)
         op = maker.target
-        if not isinstance(op, OpOverload) or not any(r.alias_info for r in op._schema.returns):
+        if not isinstance(op, OpOverload) or not any(r.alias_info for r in schema(op).returns):
             return
         source = maker.all_input_nodes[0]
         if source.meta["val"].dtype != node.meta["val"].dtype:
@@ -250,4 +250,4 @@ def _laid_out_by(tensor: Any) -> list[Node]:
 
 
 def _is_plain(fake: torch.Tensor) -> bool:
-    return bool(torch._prims_common.is_contiguous_or_false(fake))
+    return bool(is_contiguous_or_false(fake))

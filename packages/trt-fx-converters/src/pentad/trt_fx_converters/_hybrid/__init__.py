@@ -1,1 +1,0 @@
-"""Models that run partly as engines and partly in torch."""

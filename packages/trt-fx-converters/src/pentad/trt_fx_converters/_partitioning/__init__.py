@@ -1,0 +1,1 @@
+"""Partitions a graph between engines and torch, and joins the parts into one module."""

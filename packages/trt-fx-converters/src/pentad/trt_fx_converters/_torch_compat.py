@@ -1,0 +1,102 @@
+"""The one module that uses torch's private interfaces, and knows how its versions differ."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import sympy
+import torch
+from torch._decomp import decomposition_table
+from torch._dispatch.python import enable_python_dispatcher
+from torch._guards import detect_fake_mode
+from torch._ops import OperatorBase, OpOverload, OpOverloadPacket
+from torch._prims_common import is_contiguous_or_false
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.fx.experimental import _config as shape_settings
+from torch.fx.graph_module import _get_attr as graph_attribute
+from torch.utils import _pytree as pytree
+from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+__all__ = [
+    "OpOverload",
+    "OpOverloadPacket",
+    "OperatorBase",
+    "ValueRanges",
+    "bound_sympy",
+    "decomposition_table",
+    "graph_attribute",
+    "is_contiguous_or_false",
+    "pytree",
+]
+
+
+def schema(op: Any) -> torch.FunctionSchema:
+    found: torch.FunctionSchema = op._schema
+    return found
+
+
+def is_composite(op: OpOverload) -> bool:
+    return bool(op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd))
+
+
+def can_decompose(op: OpOverload) -> bool:
+    return bool(op._can_decompose())
+
+
+def overload_name(op: OpOverload) -> str:
+    return op._overloadname
+
+
+def write_count(tensor: torch.Tensor) -> int:
+    """A number that grows with each write in place."""
+    return tensor._version
+
+
+def functionalized(function: Any) -> Any:
+    return dispatch_functionalize(function, FunctionalTensorMode())
+
+
+@contextlib.contextmanager
+def fake_mode_of(fakes: Any) -> Iterator[None]:
+    """Computes on these fake tensors, and raises where that would add a guard on their sizes.
+
+    A new guard would be an assumption that the user's bounds do not grant.
+    """
+    mode = detect_fake_mode(fakes) or FakeTensorMode()
+    shapes = mode.shape_env
+    guarded = shapes.error_on_new_guards() if shapes else contextlib.nullcontext()
+    with mode, guarded, enable_python_dispatcher():
+        yield
+
+
+def is_constraint_violation(error: Exception) -> bool:
+    """Whether `torch.export` found that the model does not allow the bounds of a dynamic axis."""
+    errors = torch._dynamo.exc
+    return (
+        isinstance(error, errors.UserError)
+        and error.error_type == errors.UserErrorType.CONSTRAINT_VIOLATION
+    )
+
+
+def size_oblivious() -> Any:
+    """A context in which tracing assumes less about how the example's sizes compare."""
+    return shape_settings.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
+
+
+def expression(size: Any) -> sympy.Expr:
+    """The formula of a symbolic number."""
+    return size.node.expr
+
+
+def example_value(size: Any) -> int | None:
+    """What a symbolic size was on the example inputs."""
+    hint: int | None = size.node.hint
+    return hint
+
+
+def shape_environment(size: Any) -> Any:
+    """The bounds and guards of the trace that made a symbolic size."""
+    return size.node.shape_env
