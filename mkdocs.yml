@@ -58,6 +58,7 @@ nav:
       - parallel-layers/reference.md
       - parallel-layers/limits.md
       - parallel-layers/comparison.md
+      - Benchmarks: benchmarks/parallel-layers.md
       - parallel-layers/extending.md
   - sparse-embedding:
       - sparse-embedding/index.md
@@ -69,6 +70,7 @@ nav:
       - sparse-embedding/reference.md
       - sparse-embedding/limits.md
       - sparse-embedding/comparison.md
+      - Benchmarks: benchmarks/sparse-embedding.md
       - sparse-embedding/extending.md
   - trt-fx-converters:
       - trt-fx-converters/index.md
@@ -80,6 +82,7 @@ nav:
       - trt-fx-converters/reference.md
       - trt-fx-converters/limits.md
       - trt-fx-converters/comparison.md
+      - Benchmarks: benchmarks/trt-fx-converters.md
       - trt-fx-converters/extending.md
   - ipu-losses:
       - ipu-losses/index.md
@@ -88,6 +91,7 @@ nav:
       - ipu-losses/reference.md
       - ipu-losses/limits.md
       - ipu-losses/comparison.md
+      - Benchmarks: benchmarks/ipu-losses.md
       - ipu-losses/extending.md
   - metrics:
       - metrics/index.md
@@ -96,4 +100,5 @@ nav:
       - metrics/reference.md
       - metrics/limits.md
       - metrics/comparison.md
+      - Benchmarks: benchmarks/metrics.md
       - metrics/extending.md

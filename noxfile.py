@@ -28,10 +28,13 @@ each_target = nox.parametrize(
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff, clang-format, zizmor and actionlint."""
+    """ruff, import-linter, clang-format, zizmor and actionlint."""
     install(session, *group("lint"))
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")
+    for package in PACKAGES.values():
+        with session.chdir(package.path):
+            session.run("lint-imports", "--no-cache", env={"PYTHONPATH": "src"}, silent=True)
     sources = [p for p in ROOT.glob("packages/*/native/**/*") if p.suffix in (".cc", ".h")]
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
     session.run("zizmor", "--offline", "--quiet", ".github")
@@ -109,7 +112,7 @@ def bench(session: nox.Session) -> None:
 
 @nox.session(name="figures", default=False, venv_backend="none")
 def write_figures(session: nox.Session) -> None:
-    """Rewrites docs/benchmarks.md from the results that `bench` left."""
+    """Rewrites the tables in docs/benchmarks/ from the results that `bench` left."""
     session.log(f"Rewrote the figures of {', '.join(figures.rewrite()) or 'no benchmark'}")
 
 
@@ -137,8 +140,14 @@ def minimums(session: nox.Session, package: str) -> None:
     if package == "ipu-losses":  # Its oldest torch is served by the Python of `compat`.
         suites.on_oldest_torch(session, own)
         return
-    install_package(session, own, "test", also=tuple(lower_bounds(own)), pinned=False)
-    suites.pytest(session, own, *suites.over_cores(own))
+    suites.on_other_versions(session, own, *lower_bounds(own))
+
+
+@nox.session(default=False, reuse_venv=False)
+@each_package
+def newest(session: nox.Session, package: str) -> None:
+    """The tests on the newest release of each framework and library."""
+    suites.on_other_versions(session, PACKAGES[package])
 
 
 @nox.session(default=False)
@@ -159,6 +168,13 @@ def build(session: nox.Session) -> None:
     """`-- [package ...]`: sdists and wheels in dist/, each tried outside the checkout."""
     install(session, *group("build"))
     distributions.build(session, [scripts.choose(session, n, PACKAGES) for n in session.posargs])
+
+
+@nox.session(default=False)
+def manylinux(session: nox.Session) -> None:
+    """`-- <package>`: its native wheel for manylinux_2_28, by cibuildwheel. Needs Docker."""
+    install(session, "build", "cibuildwheel")
+    distributions.manylinux(session, scripts.choose(session, " ".join(session.posargs), PACKAGES))
 
 
 @nox.session(name="release", default=False)

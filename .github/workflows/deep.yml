@@ -24,7 +24,16 @@ jobs:
           - deep(package='ipu-losses')
           - deep(package='metrics')
           - models
-          - minimums
+          - minimums(package='parallel-layers')
+          - minimums(package='sparse-embedding')
+          - minimums(package='trt-fx-converters')
+          - minimums(package='ipu-losses')
+          - minimums(package='metrics')
+          - newest(package='parallel-layers')
+          - newest(package='sparse-embedding')
+          - newest(package='trt-fx-converters')
+          - newest(package='ipu-losses')
+          - newest(package='metrics')
           - tensorflow_versions
           - build
           - demo

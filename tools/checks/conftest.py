@@ -23,6 +23,9 @@ def pytest_generate_tests(metafunc):
     if "page" in metafunc.fixturenames:
         pages = [package.path / "README.md", *sorted((ROOT / "docs" / package.name).glob("*.md"))]
         pages = [page for page in pages if snippets.runnable(page.read_text())]
+        # In one worker, since each would import the framework once more to fork pages from.
+        marks = [pytest.mark.xdist_group("pages")]
+        pages = [pytest.param(page, marks=marks) for page in pages]
         metafunc.parametrize("page", pages, ids=lambda page: page.name)
     if "module" in metafunc.fixturenames:
         modules = surface.modules(package.module, private=True)

@@ -1,6 +1,5 @@
 import doctest
-import subprocess
-import sys
+import re
 
 from devtools import release, snippets
 
@@ -11,18 +10,21 @@ def test_the_examples_in_docstrings_print_what_they_show(module, tmp_path, monke
     assert doctest.testmod(module, optionflags=flags).failed == 0
 
 
-def test_the_code_on_a_page_runs_as_one_script(page, tmp_path):
+def test_the_code_on_a_page_runs_as_one_script(page, package, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(snippets.runnable(page.read_text())))
-    run = subprocess.run(
-        [sys.executable, script], cwd=tmp_path, capture_output=True, text=True, timeout=900
-    )
-    assert run.returncode == 0, run.stdout + run.stderr
+    status, output = snippets.run(script, preload=package.module)
+    assert status == 0, output
 
 
 def test_the_readme_has_an_example(package):
     assert snippets.runnable((package.path / "README.md").read_text())
 
 
-def test_the_changelog_starts_with_the_current_version(package):
-    assert release.check(f"{package.name}-v{package.version}") == package
+def test_the_readme_has_no_link_that_is_dead_on_an_index(package):
+    assert re.findall(r"\]\((?!https://)[^)]*\)", (package.path / "README.md").read_text()) == []
+
+
+def test_the_changelogs_last_release_is_the_current_version(package):
+    released = [name for name, _ in release.changelog(package) if name != "Unreleased"]
+    assert released[0] == package.version

@@ -12,6 +12,7 @@ from __future__ import annotations
 import dataclasses
 import gc
 import importlib.metadata
+import importlib.util
 import json
 import os
 import platform
@@ -91,8 +92,9 @@ class Suite:
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is None:
             script = Path(sys.argv[0]).resolve()
-            self.print()
             self.write(RESULTS / script.parents[1].name / f"{script.stem}.json")
+            if importlib.util.find_spec("rich"):  # Each row has been printed already.
+                self.print()
 
     def compare(
         self,
@@ -134,14 +136,12 @@ class Suite:
         target: float | None = None,
         note: str = "",
     ) -> Row:
-        """Records the ratio of medians of paired timings; its spread is that of the pairs."""
+        """Records the median of the ratios of paired timings, and their quartiles."""
         own, other = statistics.median(ours), statistics.median(theirs)
-        ratio = other / own
         pairs = [b / a for a, b in zip(ours, theirs, strict=True)]
-        if len(pairs) == 1:
-            low = high = ratio
-        else:
-            low, _, high = statistics.quantiles(pairs, n=4, method="inclusive")
+        low, ratio, high = (
+            statistics.quantiles(pairs, n=4, method="inclusive") if pairs[1:] else pairs * 3
+        )
         return self._add(
             Row(
                 name=name,

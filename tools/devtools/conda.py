@@ -21,7 +21,7 @@ def environment(session: nox.Session, name: str, *specs: str) -> Path | None:
             return None
         shutil.rmtree(prefix, ignore_errors=True)
         options = ["--yes", "--prefix", str(prefix), "--override-channels", "-c", "conda-forge"]
-        session.run(client, "create", *options, *specs, silent=True, external=True)
+        session.run_install(client, "create", *options, *specs, silent=True, external=True)
         stamp.write_text(wanted)
     return prefix / "bin"
 

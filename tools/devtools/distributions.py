@@ -34,6 +34,18 @@ def build(session: nox.Session, chosen: list[Package]) -> None:
             _try_together(session, scratch, wheels)
 
 
+def manylinux(session: nox.Session, package: Package) -> None:
+    """Builds the sdist's wheel for this machine's architecture, in a manylinux container."""
+    out = ROOT / "dist" / package.name
+    shutil.rmtree(out, ignore_errors=True)
+    session.run("python", "-m", "build", "--sdist", "--outdir", out, package.path, silent=True)
+    (sdist,) = out.glob("*.tar.gz")
+    session.run("cibuildwheel", "--platform=linux", "--archs=native", "--output-dir", out, sdist)
+    (wheel,) = out.glob("*manylinux_2_28*.whl")
+    if found := archives.problems(package, wheel, sdist):
+        session.error(f"{package.name}: {'; '.join(found)}")
+
+
 def _make(session: nox.Session, package: Package) -> tuple[Path, Path]:
     out = ROOT / "dist" / package.name
     shutil.rmtree(out, ignore_errors=True)

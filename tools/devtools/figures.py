@@ -10,17 +10,19 @@ from typing import Any
 from devtools import bench
 from devtools.packages import ROOT
 
-PAGE = ROOT / "docs" / "benchmarks.md"
+PAGES = ROOT / "docs" / "benchmarks"
 
 
-def rewrite(page: Path = PAGE, results: Path = bench.RESULTS) -> list[str]:
+def rewrite(pages: Path = PAGES, results: Path = bench.RESULTS) -> list[str]:
     """Replaces the table of each benchmark that has results, and returns their names.
 
-    A table stands between `<!-- package/script -->` and `<!-- end -->`; the prose stays.
+    A table stands on its package's page, between `<!-- package/script -->` and `<!-- end -->`.
     """
-    text, names = page.read_text(), []
+    names = []
     for path in sorted(results.glob("*/*.json")):
         name = f"{path.parent.name}/{path.stem}"
+        page = pages / f"{path.parent.name}.md"
+        text = page.read_text()
         place = re.search(rf"<!-- {re.escape(name)} -->\n(.*?)<!-- end -->", text, re.DOTALL)
         if place is None:
             raise ValueError(
@@ -29,9 +31,8 @@ def rewrite(page: Path = PAGE, results: Path = bench.RESULTS) -> list[str]:
         record = json.loads(path.read_text())
         if record.get("format") != bench.FORMAT_VERSION:
             raise ValueError(f"{path} has format {record.get('format')}: run that benchmark again")
-        text = text[: place.start(1)] + _section(name, record) + text[place.end(1) :]
+        page.write_text(text[: place.start(1)] + _section(name, record) + text[place.end(1) :])
         names.append(name)
-    page.write_text(text)
     return names
 
 

@@ -31,15 +31,24 @@ def missing(target: str, devices: int = 1) -> str | None:
 
 
 def driver_gpus() -> int:
+    return len(gpu_names())
+
+
+def gpu_names() -> list[str]:
     """The GPUs that NVIDIA's driver reports, whatever framework is installed."""
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
-        return 0
-    count = ctypes.c_int()
+        return []
+    count, device, name = ctypes.c_int(), ctypes.c_int(), ctypes.create_string_buffer(256)
     if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
-        return 0
-    return count.value
+        return []
+    names = []
+    for index in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(device), index)
+        driver.cuDeviceGetName(name, len(name), device)
+        names.append(name.value.decode())
+    return names
 
 
 def _installed(module: str) -> bool:

@@ -17,12 +17,18 @@ class Package:
     Attributes:
         targets: the hardware targets that it has tests for.
         extra: the extra that brings its framework, where that comes in several flavours.
+        frameworks: the modules that it cannot be imported without, each with its flavours.
     """
 
     name: str
     targets: tuple[str, ...]
     extra: str = ""
+    frameworks: tuple[tuple[str, ...], ...] = (("torch",),)
     root: Path = ROOT
+
+    @property
+    def gpu_target(self) -> str:
+        return "tensorrt" if "tensorrt" in self.targets else "cuda"
 
     @property
     def path(self) -> Path:
@@ -70,8 +76,13 @@ PACKAGES = {
     package.name: package
     for package in (
         Package("parallel-layers", ("cpu", "cuda")),
-        Package("sparse-embedding", ("cpu", "cuda"), extra="cpu"),
-        Package("trt-fx-converters", ("cpu", "tensorrt"), extra="rtx"),
+        Package("sparse-embedding", ("cpu", "cuda"), "cpu", (("tensorflow",), ("keras",))),
+        Package(
+            "trt-fx-converters",
+            ("cpu", "tensorrt"),
+            "rtx",
+            (("torch",), ("tensorrt", "tensorrt_rtx")),
+        ),
         Package("ipu-losses", ("cpu", "cuda", "ipu")),
         Package("metrics", ("cpu", "cuda")),
     )

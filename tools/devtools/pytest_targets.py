@@ -1,4 +1,4 @@
-"""The pytest plugin that owns hardware targets, optional suites and Hypothesis profiles.
+"""The pytest plugin that owns hardware targets.
 
 A test names its targets with `@pytest.mark.target("cuda", devices=2)`, and is a `cpu` test
 otherwise. One that takes the `device` fixture runs once per target, by default on `cpu` and `cuda`.
@@ -7,18 +7,15 @@ otherwise. One that takes the `device` fixture runs once per target, by default 
 from __future__ import annotations
 
 import collections
-import gc
 import json
 from pathlib import Path
 from typing import Any
 
-import hypothesis
 import pytest
 
 from devtools import hardware
 
 _LACK = "missing hardware"
-_OPT_IN = {"download": "--downloads", "deep": "--deep"}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,29 +27,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         choices=hardware.TARGETS,
         help="run only this hardware target, and fail if it is absent",
     )
-    group.addoption("--downloads", action="store_true", help="run the tests that download models")
-    group.addoption("--deep", action="store_true", help="long property runs and exhaustive tests")
-    group.addoption("--package", help="the package that tools/checks looks at")
     group.addoption("--skip-report", type=Path, help="write the skipped targets to this file")
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for line in (
-        "target(*names, devices=1): the hardware that a test runs on",
-        "download: downloads a model; runs with --downloads",
-        "deep: too long for the default run; runs with --deep",
-    ):
-        config.addinivalue_line("markers", line)
-
-    shared: dict[str, Any] = {
-        "deadline": None,
-        "print_blob": True,
-        "suppress_health_check": list(hypothesis.HealthCheck),
-    }
-    hypothesis.settings.register_profile("quick", max_examples=50, derandomize=True, **shared)
-    hypothesis.settings.register_profile("deep", max_examples=1000, derandomize=False, **shared)
-    hypothesis.settings.load_profile("deep" if config.getoption("--deep") else "quick")
-
+    config.addinivalue_line("markers", "target(*names, devices=1): the hardware that a test needs")
     for target in config.getoption("--target"):
         lack = hardware.missing(target)
         if lack:
@@ -85,11 +64,10 @@ def _needs(item: pytest.Item) -> tuple[str, int]:
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     asked = config.getoption("--target")
-    left_out = [mark for mark, flag in _OPT_IN.items() if not config.getoption(flag)]
     kept, dropped = [], []
     for item in items:
         target, devices = _needs(item)
-        if (asked and target not in asked) or any(map(item.get_closest_marker, left_out)):
+        if asked and target not in asked:
             dropped.append(item)
             continue
         kept.append(item)
@@ -99,11 +77,6 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
             item.user_properties.append((_LACK, f"{target}: {lack}"))
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
-
-
-def pytest_collection_finish() -> None:
-    # Without this, the garbage collector walks all of the imported frameworks again and again.
-    gc.set_threshold(50_000)
 
 
 def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:

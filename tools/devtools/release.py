@@ -28,14 +28,20 @@ def check(tag: str, root: Path = ROOT) -> Package:
     if normal != version:
         raise ValueError(f"version {version} would be published as {normal}: write it that way")
 
-    text = (package.path / "CHANGELOG.md").read_text(encoding="utf-8-sig")
-    parts = re.split(r"^## +\[?([^\s\]]+).*$", text, flags=re.MULTILINE)
-    headings, notes = parts[1::2], parts[2::2]
+    sections = changelog(package)
+    headings = [heading for heading, _ in sections]
     if headings[:1] != [version]:
         found = f"starts with {headings[0]}" if headings else "has no `## <version>` heading"
         raise ValueError(f"the tag says {version}, but CHANGELOG.md {found}")
     if version in headings[1:]:
         raise ValueError(f"CHANGELOG.md lists {version} twice")
-    if not notes[0].strip():
+    if not sections[0][1].strip():
         raise ValueError(f"CHANGELOG.md says nothing under {version}")
     return package
+
+
+def changelog(package: Package) -> list[tuple[str, str]]:
+    """Each version in the package's changelog, from the top, with its notes."""
+    text = (package.path / "CHANGELOG.md").read_text(encoding="utf-8-sig")
+    parts = re.split(r"^## +\[?([^\s\]]+).*$", text, flags=re.MULTILINE)
+    return list(zip(parts[1::2], parts[2::2], strict=True))

@@ -15,28 +15,37 @@ from devtools.environments import install, install_package
 from devtools.packages import ROOT, Package, group
 
 _OLDEST_TORCH = ("python=3.8", "pytorch=2.0.0=cpu_generic*", "numpy<2", "pip")
+_SPREAD = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup")
 _REPORTS = ROOT / "build" / "skipped"
 # Named after this nox process, so that the summary never shows an earlier run.
 _THIS_RUN = _REPORTS / str(os.getpid())
 
 
 def pytest(session: nox.Session, package: Package, *options: str, python: str = "python") -> None:
+    """Runs a package's tests. Its environment is whole, so a missing library is a failure."""
     tests = str(package.path / "tests")
-    session.run(python, "-m", "pytest", tests, *options, *session.posargs, external=True)
+    # Each worker has a core of its own, and torch's threads would only fight over the others.
+    env = {"OMP_NUM_THREADS": "1"} if _SPREAD[0] in options else {}
+    command = [python, "-m", "pytest", tests, "--require-libraries", *options, *session.posargs]
+    session.run(*command, env=env, external=True)
 
 
 def over_cores(package: Package) -> list[str]:
     """The options that spread a suite over cores, if it allows that and would share no GPU."""
-    if "pytest-xdist" not in group("test", package.path) or hardware.driver_gpus():
-        return []
-    return ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
+    allowed = "pytest-xdist" in group("test", package.path) and not hardware.driver_gpus()
+    return list(_SPREAD) if allowed else []
 
 
 def on_present_hardware(session: nox.Session, package: Package) -> None:
-    spread = over_cores(package)
-    pytest(session, package, *spread, "--skip-report", str(_THIS_RUN / f"{package.name}.json"))
-    if not session.posargs:
-        session.run("python", "-m", "pytest", "tools/checks", *spread, "--package", package.name)
+    report = ["--skip-report", str(_THIS_RUN / f"{package.name}.json")]
+    checks = [] if session.posargs else ["tools/checks", "--package", package.name]
+    pytest(session, package, *checks, *over_cores(package), *report)
+
+
+def on_other_versions(session: nox.Session, package: Package, *versions: str) -> None:
+    """Tests without the pins: on these versions, and the newest of everything else."""
+    install_package(session, package, "test", also=versions, pinned=False)
+    pytest(session, package, *over_cores(package))
 
 
 def on_target(session: nox.Session, package: Package, target: str) -> None:

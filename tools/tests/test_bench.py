@@ -23,10 +23,11 @@ def test_the_order_of_the_sides_alternates():
     assert "".join(calls) == "abbaab"
 
 
-@pytest.mark.parametrize(("target", "verdict"), [(3, "met"), (3.01, "MISSED"), (None, "")])
-def test_the_ratio_of_medians_is_held_against_the_target(target, verdict):
-    row = Suite().speedup("x", [1, 2, 100], [5, 6, 7], peer="p", target=target)
-    assert (row.value, row.verdict) == (3, verdict)
+@pytest.mark.parametrize(("target", "verdict"), [(2, "met"), (2.01, "MISSED"), (None, "")])
+def test_the_median_of_the_paired_ratios_is_held_against_the_target(target, verdict):
+    # The ratios are 9, 1 and 2. The medians' ratio, 4.5, belongs to no round.
+    row = Suite().speedup("x", [1, 2, 10], [9, 2, 20], peer="p", target=target)
+    assert (row.value, row.result, row.verdict) == (2, "2.00x (1.50 to 5.50)", verdict)
 
 
 def test_a_figure_is_held_against_its_bounds():
@@ -37,13 +38,15 @@ def test_a_figure_is_held_against_its_bounds():
 @pytest.fixture
 def page(tmp_path):
     (tmp_path / "metrics").mkdir()
-    (tmp_path / "page.md").write_text("Before.\n<!-- metrics/speed -->\nold\n<!-- end -->\nAfter.")
-    return tmp_path / "page.md"
+    (tmp_path / "metrics.md").write_text(
+        "Before.\n<!-- metrics/speed -->\nold\n<!-- end -->\nAfter."
+    )
+    return tmp_path / "metrics.md"
 
 
 def test_saved_results_replace_their_table_and_leave_the_prose(page):
     shutil.copy(SAMPLE, page.parent / "metrics" / "speed.json")
-    assert figures.rewrite(page, page.parent) == ["metrics/speed"]
+    assert figures.rewrite(page.parent, page.parent) == ["metrics/speed"]
     text = page.read_text()
     assert text.startswith("Before.") and text.endswith("After.") and "old" not in text
     assert "at least 3x: **missed**" in text and "bench -- metrics speed" in text
@@ -60,4 +63,4 @@ def test_what_a_suite_writes_has_the_fields_of_the_saved_sample(tmp_path):
 def test_results_without_a_place_on_the_page_are_refused(page):
     shutil.copy(SAMPLE, page.parent / "metrics" / "other.json")
     with pytest.raises(ValueError, match="no place for metrics/other"):
-        figures.rewrite(page, page.parent)
+        figures.rewrite(page.parent, page.parent)

@@ -31,10 +31,10 @@ def run(tmp_path, monkeypatch):
 
     def run(*options, gpus=0):
         (tmp_path / "conftest.py").write_text(
-            "from devtools import hardware\n"
+            (ROOT / "conftest.py").read_text() + "from devtools import hardware\n"
             f"hardware._usable_gpus = lambda: ({gpus}, {None if gpus else 'no NVIDIA GPU'!r})\n"
         )
-        command = [sys.executable, "-m", "pytest", "-p", "devtools.pytest_targets", *options]
+        command = [sys.executable, "-m", "pytest", *options]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         return result.returncode, result.stdout + result.stderr
 
@@ -69,3 +69,23 @@ def test_optional_suites_run_when_asked_for(run):
 def test_an_unknown_target_is_refused():
     with pytest.raises(ValueError, match="tpu"):
         hardware.missing("tpu")
+
+
+NEEDS_LIBRARIES = {
+    "test_module.py": "import absent_one\ndef test_a(): pass",
+    "test_body.py": "import pytest\ndef test_b(): pytest.importorskip('absent_two')",
+}
+
+
+@pytest.mark.parametrize("name", NEEDS_LIBRARIES)
+def test_a_missing_library_is_a_skip_by_name_unless_all_are_required(run, tmp_path, name):
+    (tmp_path / name).write_text(NEEDS_LIBRARIES[name])
+    code, output = run("--target", "cpu", "-rs")
+    assert code == 0 and "could not import 'absent_" in output
+    code, output = run("--target", "cpu", "--require-libraries")
+    assert code != 0 and "could not import 'absent_" in output
+
+
+def test_a_missing_module_of_our_own_is_an_error(run, tmp_path):
+    (tmp_path / "test_ours.py").write_text("import pentad.absent")
+    assert run()[0] != 0
