@@ -188,6 +188,24 @@ def tensors(batch, device="cpu"):
     }
 
 
+FRACTIONS = [0.25, 1, 1.5, 3]
+
+
+def draw(case, seed, size=12, weights=None):
+    rng = np.random.default_rng(seed)
+    batch = case.draw(rng, size)
+    if weights:
+        batch["weight"] = case.weights(rng, batch, weights)
+    return rng, batch
+
+
+def total(case, *batches, device="cpu"):
+    metric = case.build().to(device)
+    for batch in batches:
+        metric.update(**tensors(batch, device))
+    return metric.value()
+
+
 def assert_same(got, expected, tolerance=1e-10):
     if isinstance(got, dict):
         assert list(got) == list(expected)

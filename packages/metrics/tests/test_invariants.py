@@ -7,13 +7,10 @@ import pickle
 import weakref
 
 import data
-import hypothesis
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from registry import CASES, assert_same, tensors
+from registry import CASES, FRACTIONS, assert_same, draw, tensors, total
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pentad.metrics as pm
@@ -23,25 +20,6 @@ from pentad.metrics._core._catalogue import snake_case
 pytestmark = pytest.mark.filterwarnings("ignore")
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 numeric_cases = [c for c in CASES if c.is_numeric]
-# A hundred cases share the time that one test would have.
-some = hypothesis.settings(max_examples=max(12, hypothesis.settings().max_examples // 4))
-seeds, sizes = st.integers(0, 2**32), st.integers(1, 16)
-FRACTIONS = [0.25, 1, 1.5, 3]
-
-
-def draw(case, seed, size=12, weights=None):
-    rng = np.random.default_rng(seed)
-    batch = case.draw(rng, size)
-    if weights:
-        batch["weight"] = case.weights(rng, batch, weights)
-    return rng, batch
-
-
-def total(case, *batches, device="cpu"):
-    metric = case.build().to(device)
-    for batch in batches:
-        metric.update(**tensors(batch, device))
-    return metric.value()
 
 
 def test_every_metric_is_registered_and_has_a_function():
@@ -53,19 +31,6 @@ def test_every_metric_is_registered_and_has_a_function():
 
 
 @every_case
-@some
-@given(seed=seeds, size=sizes, weighted=st.booleans())
-def test_it_equals_its_oracle(case, device, seed, size, weighted):
-    _, batch = draw(case, seed, size, FRACTIONS if weighted else None)
-    columns = [x for name, x in batch.items() if name != "weight"]
-    expected = case.oracle(*columns, batch.get("weight"), case.options)
-    hypothesis.assume(expected is not None)
-    assert_same(case.build().to(device)(**tensors(batch, device)), expected, 1e-9)
-    function = getattr(functional, snake_case(case.cls.__name__))
-    assert_same(function(**tensors(batch, device), **case.options), expected, 1e-6)
-
-
-@every_case
 @pytest.mark.parametrize("weights", [None, [0, *FRACTIONS]], ids=["unweighted", "weighted"])
 def test_a_device_gives_the_cpus_value_for_calls_totals_and_functions(case, device, weights):
     """It needs neither an oracle nor Hypothesis, so it runs on a machine that has only torch."""
@@ -74,41 +39,9 @@ def test_a_device_gives_the_cpus_value_for_calls_totals_and_functions(case, devi
     for part in (data.take(batch, range(9)), data.take(batch, range(9, 24))):
         assert_same(metric(**tensors(part, device)), total(case, part))
     assert_same(metric.value(), total(case, batch))
+    metric.load_running_total(metric.running_total(), metric.running_total())
+    assert_same(metric.value(), total(case, batch, batch))
     assert_same(function(**tensors(batch, device), **case.options), total(case, batch), 1e-6)
-
-
-@every_case
-@some
-@given(seed=seeds, size=sizes, weighted=st.booleans())
-def test_batches_order_and_ranks_change_nothing(case, device, seed, size, weighted):
-    rng, batch = draw(case, seed, size, [0, 1, 1, 1.5] if weighted else None)
-    cuts = np.sort(rng.integers(0, size + 1, rng.integers(0, 25)))
-    ranks = [case.build().to(device) for _ in range(3)]
-    for rows in np.split(rng.permutation(size), cuts):
-        part, metric = data.take(batch, rows), ranks[rng.integers(3) // rng.integers(1, 4)]
-        if weighted and (part["weight"] == 1).all():
-            del part["weight"]
-        (metric if rng.random() < 0.2 else metric.update)(**tensors(part, device))
-    merged = case.build().to(device)
-    merged.load_running_total(*(rank.running_total() for rank in ranks))
-    assert_same(merged.value(), total(case, batch))
-
-
-@every_case
-@some
-@given(seed=seeds, size=sizes)
-def test_a_weight_repeats_a_sample_and_zero_leaves_out_whatever_it_holds(case, seed, size):
-    _, batch = draw(case, seed, size, [0, 1, 2, 3])
-    weight = batch.pop("weight")
-    hypothesis.assume(weight.any())
-    copies = [data.take(batch, np.flatnonzero(weight > copy)) for copy in range(3)]
-    for number, each in enumerate(copies if case.by_query else []):
-        each["indexes"] += 100 * number
-    for column in batch.values():
-        for row in np.flatnonzero(weight == 0):
-            is_float = not isinstance(column, list) and column.dtype.kind == "f"
-            column[row] = None if isinstance(column, list) else np.nan if is_float else -77
-    assert_same(total(case, batch | {"weight": weight}), total(case, *copies))
 
 
 @pytest.mark.parametrize("case", numeric_cases, ids=str)

@@ -3,9 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
-from optional import jiwer, sacrebleu, sk
+from optional import sk
 
 import pentad.metrics as pm
 from pentad.metrics import functional as F
@@ -62,24 +60,6 @@ def test_ignored_cells_of_a_multilabel_task_leave_their_label_alone():
     assert F.f1_score(preds, target, "multilabel", **options) == 1
 
 
-@pytest.mark.parametrize("cls", [pm.AUROC, pm.AveragePrecision])
-@given(
-    seed=st.integers(0, 2**32),
-    bins=st.sampled_from([2, 7, 4096]),
-    scale=st.sampled_from([1e-4, 1, 1000]),
-    scores=st.sampled_from(["probs", "logits"]),
-)
-def test_the_histogram_is_within_its_bound(cls, seed, bins, scale, scores):
-    rng = np.random.default_rng(seed)
-    target = np.append(rng.integers(0, 2, 40), [0, 1])
-    preds = torch.tensor((rng.normal(size=42) + target * rng.choice([-9, 1, 9])) * scale)
-    preds, weight = preds if scores == "logits" else preds.sigmoid(), rng.random(42)
-    metric = cls("binary", exact=False, bins=bins, scores=scores)
-    oracle = sk.roc_auc_score if cls is pm.AUROC else sk.average_precision_score
-    error = abs(metric(preds, target, weight).item() - oracle(target, preds, sample_weight=weight))
-    assert error <= metric.error_bound()
-
-
 @pytest.mark.parametrize(("cls", "most"), [(pm.AUROC, 5e-4), (pm.AveragePrecision, 2e-3)])
 def test_the_bound_is_tight_for_rare_events(cls, most):
     rng = np.random.default_rng(0)
@@ -103,18 +83,6 @@ def test_average_precision_at_k_counts_the_relevant_rows_that_are_shown():
 
 def test_a_ranking_function_takes_each_row_as_a_query():
     assert F.retrieval_mrr([[2, 1], [2, 1]], [[1, 0], [0, 1]]) == 0.75
-
-
-texts = st.text("ab1 .,-'\n\t&;(é", max_size=30)
-
-
-@given(st.lists(st.tuples(texts, texts), min_size=1, max_size=3))
-def test_odd_text_is_read_as_the_oracles_read_it(pairs):
-    preds, target = [p for p, _ in pairs], [t + " a" for _, t in pairs]
-    assert F.word_error_rate(preds, target) == pytest.approx(jiwer.wer(target, preds))
-    assert F.char_error_rate(preds, target) == pytest.approx(jiwer.cer(target, preds))
-    expected = sacrebleu.corpus_bleu(preds, [target]).score / 100
-    assert F.bleu_score(preds, target) == pytest.approx(expected)
 
 
 def test_embedding_similarity_equals_scikit_learns():

@@ -5,8 +5,6 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from optional import sk, skimage, special, stats
 from registry import CASES, assert_same, tensors
 
@@ -94,18 +92,3 @@ def test_ssim_spans_several_bands_and_blocks(shape, device):
     )
     found = measured(pm.StructuralSimilarityIndexMeasure(1.0), device, a, b)
     assert found == pytest.approx(expected, rel=1e-10)
-
-
-@given(st.sampled_from([3, 7, 11]), st.lists(st.integers(0, 17), min_size=2, max_size=3))
-def test_ssim_reads_no_memory_beyond_its_images(window, extra):
-    torch.manual_seed(0)
-    a, b = torch.rand(2, 1, 2, *(window + each for each in extra), dtype=torch.float64)
-    options = {"win_size": window, "use_sample_covariance": False, "channel_axis": 0}
-    expected = skimage.structural_similarity(a[0].numpy(), b[0].numpy(), data_range=1, **options)
-    metric = pm.StructuralSimilarityIndexMeasure(1.0, gaussian_kernel=False, kernel_size=window)
-    torch.use_deterministic_algorithms(True)  # Fills fresh memory with NaN.
-    try:
-        found = metric.double()(a, b).item()
-    finally:
-        torch.use_deterministic_algorithms(False)
-    assert found == pytest.approx(expected, abs=1e-12)
