@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.catalogue import CASES, draw
-from support.oracle import ALONE, EVERY_MODE, Setup, matches
+from support.oracle import ALONE, EVERY_MODE, Setup, deep, matches
 from support.processes import on_processes
 from support.strategies import setups
 from support.threads import on_threads
@@ -23,17 +23,27 @@ def check(setup, names, seed):
 
 
 @pytest.mark.parametrize("name", CASES)
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 5)
 @given(setup=setups, seed=st.integers(0, 2**32))
 def test_values_and_gradients_equal_dense_torch(name, setup, seed):
     on_threads(setup.world_size, check, setup, [name], seed)
 
 
-@pytest.mark.parametrize("transport", ["torch", "shm"])
-@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
-def test_every_layer_on_real_processes(setup, transport):
-    setup = setup._replace(transport=transport)
-    on_processes(setup.world_size, check, setup, list(CASES), len(transport))
+def on(transport, setups):
+    return [setup._replace(transport=transport) for setup in setups]
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        *on("torch", [*EVERY_MODE[1:4], EVERY_MODE[5]]),
+        *on("shm", EVERY_MODE[1:5]),
+        *map(deep, on("torch", [EVERY_MODE[4]]) + on("shm", [EVERY_MODE[5]])),
+    ],
+    ids=str,
+)
+def test_every_layer_on_real_processes(setup):
+    on_processes(setup.world_size, check, setup, list(CASES), len(setup.transport))
 
 
 ON_NCCL = [

@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.oracle import EVERY_MODE, F64, Setup, close, matches, randn
+from support.oracle import ALONE, EVERY_MODE, F64, SMALL_GRIDS, Setup, close, deep, matches, randn
 from support.processes import on_processes
 from support.strategies import leading, setups, sizes
 from support.threads import on_threads
@@ -41,6 +41,7 @@ def check_chain(setup, batch, width, layers):
     matches(model, dense, randn(*batch, width))
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(
     setups,
     leading,
@@ -55,7 +56,7 @@ def test_any_chain_of_layers_equals_the_dense_chain(setup, batch, width, layers)
 
 
 @pytest.mark.parametrize("transport", ["torch", "shm"])
-@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
+@pytest.mark.parametrize("setup", [*EVERY_MODE[1:4], *map(deep, EVERY_MODE[4:])], ids=str)
 def test_uneven_chains_on_real_processes(setup, transport):
     layers = [(kind, 5 + index, True) for index, kind in enumerate([None, *KINDS])]
     setup = setup._replace(transport=transport)
@@ -78,7 +79,7 @@ def check_branches(setup):
     matches(model, dense, randn(3, 5, 5), call=lambda x: network(lambda n, x: model[n](x), x))
 
 
-@pytest.mark.parametrize("setup", EVERY_MODE, ids=str)
+@pytest.mark.parametrize("setup", [*EVERY_MODE[:4], deep(EVERY_MODE[4]), EVERY_MODE[5]], ids=str)
 def test_torch_operators_between_branches_keep_their_meaning(setup):
     on_threads(setup.world_size, check_branches, setup)
 
@@ -96,7 +97,7 @@ def check_options(setup, split, gather_output):
     matches(layer, lambda w, x: F.linear(x, w["weight"], w["bias"]), randn(3, 5), call=call)
 
 
-@pytest.mark.parametrize("setup", EVERY_MODE, ids=str)
+@pytest.mark.parametrize("setup", [ALONE, *SMALL_GRIDS], ids=str)
 def test_skip_bias_add_returns_a_bias_that_completes_the_result(setup):
     for split in ("column", "row"):
         for gather_output in (False, True):

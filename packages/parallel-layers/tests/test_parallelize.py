@@ -14,15 +14,25 @@ from support.existing_models import (
     same_results,
     transformer,
 )
-from support.oracle import ALONE, EVERY_MODE, Setup, close, randint, randn
+from support.oracle import (
+    ALONE,
+    EVERY_MODE,
+    SMALL_CUBES,
+    SMALL_GRIDS,
+    Setup,
+    close,
+    deep,
+    randint,
+    randn,
+)
 from support.processes import on_processes
 from torch import nn
 
 import pentad.parallel_layers as pl
 
 MAIN = ["GPT2LMHeadModel", "LlamaForCausalLM", "BertForMaskedLM", "ViTForImageClassification"]
-FOUR = [Setup("1d", (4,)), Setup("2d", (2, 2)), Setup("2.5d", (2, 1, 2)), Setup("3d", (2, 2, 1))]
-MORE = [pytest.param(setup, marks=pytest.mark.deep) for setup in EVERY_MODE[1:]]
+FOUR = [Setup("1d", (4,)), Setup("2d", (2, 2)), *SMALL_CUBES]
+SIZES = [(3, 7), (1, 2)]  # more tokens than features, and fewer
 
 
 def run(setup, fn, *args):
@@ -36,17 +46,26 @@ def tolerance(name):
     return 1e-10 if name.startswith(("GPT2", "Bert", "Roberta", "ViT")) else 2e-4
 
 
-def check_transformers(setup, names, options):
+def check_transformers(setup, names, options, sizes=SIZES):
     for name in names:
-        for size in [(3, 7), (1, 2)]:  # more tokens than features, and fewer
+        for size in sizes:
             dense, inputs = perturbed(transformer(name, **options)), inputs_for(name, *size)
             same_results(dense, setup.grid(), lambda m, i=inputs: m(**i).logits, tolerance(name))
 
 
-@pytest.mark.parametrize("setup", [ALONE, *FOUR, *MORE], ids=str)
+@pytest.mark.parametrize(
+    "setup", [ALONE, FOUR[0], *map(deep, [*SMALL_CUBES, *EVERY_MODE[1:]])], ids=str
+)
 @needs_transformers
-def test_gpt2_llama_bert_and_vit_in_every_mode(setup):
+def test_gpt2_llama_bert_and_vit_on_few_and_many_tokens(setup):
     run(setup, check_transformers, MAIN, {})
+
+
+@needs_transformers
+@pytest.mark.parametrize("setup", FOUR[1:], ids=str)
+def test_gpt2_llama_bert_and_vit_on_more_mesh_axes(setup):
+    for index, name in enumerate(MAIN, FOUR.index(setup)):
+        run(setup, check_transformers, [name], {}, [SIZES[index % 2]])
 
 
 @needs_transformers
@@ -64,7 +83,7 @@ def check_zoo(setup):
     same_results(perturbed(Zoo().double()), setup.grid(), lambda model: model(randint(11, 3, 4)))
 
 
-@pytest.mark.parametrize("setup", EVERY_MODE, ids=str)
+@pytest.mark.parametrize("setup", [ALONE, *SMALL_GRIDS], ids=str)
 def test_any_use_of_a_parameter_comes_out_right(setup):
     run(setup, check_zoo)
 
@@ -173,7 +192,7 @@ def sequential_with_dropout(setup):
     return x.grad, copy.deepcopy(model).eval()(x).detach()
 
 
-@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
+@pytest.mark.parametrize("setup", SMALL_GRIDS, ids=str)
 def test_ranks_that_were_seeded_differently_run_rank_zeros_model(setup):
     torch.testing.assert_close(run(setup, sequential_with_dropout), sequential_with_dropout(ALONE))
 

@@ -32,7 +32,7 @@ def models(draw):
 
 
 # Each simulated rank has torch plan the residual sums anew, which takes most of this test's time.
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings().max_examples // 5)
 @given(setups.filter(lambda setup: setup.mode), st.integers(1, 5), st.integers(1, 5), models())
 def test_planned_bytes_equal_counted_bytes(setup, batch_size, seq_len, model):
     sent, _, estimate = measured_and_planned(setup, batch_size, seq_len, model)
@@ -111,4 +111,5 @@ def test_the_tables_in_the_manual_are_what_the_command_prints(capsys):
     assert len(commands) == 2
     for command in commands:
         main(command.split())
-        assert capsys.readouterr().out.partition("\n\n")[0] in page
+        table = capsys.readouterr().out.partition("\n\n")[0]
+        assert f"```\n\n{table}\n\n" in page

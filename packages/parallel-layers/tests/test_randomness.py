@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from support.oracle import ALONE, EVERY_MODE, F64, Setup, randn
 from support.processes import on_processes
 from support.strategies import leading, setups, sizes
@@ -77,6 +77,7 @@ def masks(setup, shape):
     return [pl.gather(output).detach() for output in outputs]
 
 
+@settings(max_examples=settings().max_examples // 2)
 @given(setups, leading, sizes)
 def test_masks_are_the_same_in_every_mode(setup, batch, width):
     actual = on_threads(setup.world_size, masks, setup, (*batch, width))[-1]

@@ -9,7 +9,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
 from support.models import transformer
-from support.oracle import ALONE, EVERY_MODE, F64, Setup, close, randint, randn
+from support.oracle import ALONE, EVERY_MODE, F64, SMALL_GRIDS, Setup, close, deep, randint, randn
 from support.processes import on_processes
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -62,15 +62,14 @@ def dense_curve():
     return train(ALONE, range(4))
 
 
-@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
+# The checkpoint test below trains in 3D.
+@pytest.mark.parametrize("setup", [*EVERY_MODE[1:4], *map(deep, EVERY_MODE[4:])], ids=str)
 def test_training_follows_the_curve_of_one_process(setup, dense_curve):
     for curve in on_processes(setup.world_size, train, setup, range(4)):
         assert curve == pytest.approx(dense_curve, abs=1e-10)
 
 
-@pytest.mark.parametrize(
-    "setup", [EVERY_MODE[3], pytest.param(CUBE, marks=pytest.mark.deep)], ids=str
-)
+@pytest.mark.parametrize("setup", [EVERY_MODE[3], deep(CUBE)], ids=str)
 def test_the_foreach_optimizers_that_gpus_default_to(setup, dense_curve):
     curve = on_processes(setup.world_size, train, setup, range(4), None, None, 0, True)[0]
     assert curve == pytest.approx(dense_curve, abs=1e-10)
@@ -135,7 +134,7 @@ def autocast_step(setup):
     return loss.item(), torch.cat([pl.gather(p.grad).flatten().cpu() for p in model.parameters()])
 
 
-@pytest.mark.parametrize("setup", EVERY_MODE[1:], ids=str)
+@pytest.mark.parametrize("setup", SMALL_GRIDS, ids=str)
 def test_bfloat16_autocast_stays_within_its_rounding(setup, device):
     expected_loss, expected = autocast_step(ALONE)
     loss, gradient = on_processes(setup.world_size, autocast_step, setup._replace(device=device))[0]

@@ -4,6 +4,7 @@ import math
 import threading
 from typing import NamedTuple
 
+import pytest
 import torch
 from torch.distributed.device_mesh import init_device_mesh
 
@@ -49,6 +50,18 @@ EVERY_MODE = [
     Setup("2.5d", (2, 2, 2)),
     Setup("3d", (2, 2, 2)),
 ]
+
+
+# On three mesh axes, each rank has torch plan every new operator and shape, which is slow. Tests
+# that are mostly that planning take these by default, and the cubes of eight ranks with --deep.
+SMALL_CUBES = [Setup("2.5d", (2, 1, 2)), Setup("3d", (2, 2, 1))]
+
+
+def deep(*values):
+    return pytest.param(*values, marks=pytest.mark.deep)
+
+
+SMALL_GRIDS = [*EVERY_MODE[1:4], *SMALL_CUBES, *map(deep, EVERY_MODE[4:])]
 
 
 def randn(*shape, seed=0):

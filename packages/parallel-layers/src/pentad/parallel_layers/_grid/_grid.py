@@ -90,7 +90,7 @@ class Grid:
     @property
     def mesh(self) -> DeviceMesh | None:
         """The mesh of this grid's DTensors; None in mode `None`."""
-        return self._context.converter.mesh
+        return self._context.mesh
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Counter-based random numbers: a function of a key and a global position, so of no sharding."""
+"""Counter-based random numbers: each is a function of a key and a global position alone."""
 
 import hashlib
 import math
