@@ -86,7 +86,7 @@ def check_custom_loop(cluster, cases, folder):
         close(result[2], scale)
 
 
-@pytest.mark.parametrize("size", [2, 3, pytest.param(4, marks=pytest.mark.deep)])
+@pytest.mark.parametrize("size", [3, *(pytest.param(n, marks=pytest.mark.deep) for n in (2, 4))])
 def test_every_optimizer_matches_one_process_on_lopsided_batches(clusters, size, tmp_path):
     cases = [(kind, "growing", {"enable_merge": True}) for kind in OPTIMIZERS]
     check_custom_loop(clusters(size), cases, tmp_path)
