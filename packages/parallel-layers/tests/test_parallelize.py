@@ -69,8 +69,10 @@ def test_gpt2_llama_bert_and_vit_on_more_mesh_axes(setup):
 
 
 @needs_transformers
-def test_other_families_and_a_model_that_is_not_recognised():
-    run(FOUR[0], check_transformers, [name for name in TRANSFORMERS if name not in MAIN], {})
+@pytest.mark.parametrize("turn", [0, deep(1)])
+def test_other_families_and_a_model_that_is_not_recognised(turn):
+    for index, name in enumerate((name for name in TRANSFORMERS if name not in MAIN), turn):
+        run(FOUR[0], check_transformers, [name], {}, [SIZES[index % 2]])
 
 
 @needs_transformers
@@ -174,13 +176,19 @@ def training_gradients(setup, name, recompute):
     return [pl.gather(parameter.grad) for parameter in model.parameters()]
 
 
-@pytest.mark.parametrize("name", MAIN[:3])
-@needs_transformers
-def test_a_models_own_dropout_is_the_same_in_every_mode_and_when_recomputed(name):
+@pytest.mark.parametrize(
+    ("name", "setups"),
+    [
+        *((name, [FOUR[0], setup]) for name, setup in zip(MAIN[:3], FOUR[1:], strict=True)),
+        *(deep(name, FOUR) for name in MAIN[:3]),
+    ],
+)
+def test_a_models_own_dropout_is_the_same_in_every_mode_and_when_recomputed(name, setups):
     expected, limit = run(ALONE, training_gradients, name, None), tolerance(name)
-    for setup, recompute in zip(FOUR, (None, False, True, False), strict=True):
-        actual = run(setup, training_gradients, name, recompute)
-        torch.testing.assert_close(actual, expected, rtol=limit, atol=limit)
+    for setup in setups:
+        for recompute in (None, False, True):
+            actual = run(setup, training_gradients, name, recompute)
+            torch.testing.assert_close(actual, expected, rtol=limit, atol=limit)
 
 
 def sequential_with_dropout(setup):

@@ -31,11 +31,11 @@ def models(draw):
     }
 
 
-# Each simulated rank has torch plan the residual sums anew, which takes most of this test's time.
-@settings(max_examples=settings().max_examples // 5)
+# Without the residual sums, which send nothing but are slow for torch to plan on each rank.
+@settings(max_examples=settings().max_examples // 3)
 @given(setups.filter(lambda setup: setup.mode), st.integers(1, 5), st.integers(1, 5), models())
 def test_planned_bytes_equal_counted_bytes(setup, batch_size, seq_len, model):
-    sent, _, estimate = measured_and_planned(setup, batch_size, seq_len, model)
+    sent, _, estimate = measured_and_planned(setup, batch_size, seq_len, model, residual=False)
     assert estimate.bytes_sent == sent
 
 

@@ -9,7 +9,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 import torch.nn.functional as F
 from support.models import transformer
-from support.oracle import ALONE, EVERY_MODE, F64, SMALL_GRIDS, Setup, close, deep, randint, randn
+from support.oracle import ALONE, EVERY_MODE, F64, SMALL_CUBES, Setup, close, deep, randint, randn
 from support.processes import on_processes
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
@@ -134,7 +134,9 @@ def autocast_step(setup):
     return loss.item(), torch.cat([pl.gather(p.grad).flatten().cpu() for p in model.parameters()])
 
 
-@pytest.mark.parametrize("setup", SMALL_GRIDS, ids=str)
+@pytest.mark.parametrize(
+    "setup", [*EVERY_MODE[1:4], SMALL_CUBES[1], *map(deep, EVERY_MODE[4:])], ids=str
+)
 def test_bfloat16_autocast_stays_within_its_rounding(setup, device):
     expected_loss, expected = autocast_step(ALONE)
     loss, gradient = on_processes(setup.world_size, autocast_step, setup._replace(device=device))[0]
@@ -175,7 +177,8 @@ def replicated(mode, ranks, fsdp, parallelized=False):
         ("1d", 2, True, False),
         ("1d", 2, True, True),
         ("2d", 4, True, False),
-        ("3d", 4, False, False),
+        ("3d", 2, False, False),
+        deep("3d", 4, False, False),
     ],
 )
 def test_replicas_on_another_mesh_axis_equal_one_process(mode, ranks, fsdp, parallelized):

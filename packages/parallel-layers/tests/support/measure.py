@@ -8,11 +8,11 @@ from support.oracle import randint
 from support.threads import on_threads
 
 
-def step(setup, batch_size, seq_len, model):
+def step(setup, batch_size, seq_len, model, residual=True):
     """The bytes sent, and the bytes of weights, gradients and saved activations."""
     grid, storages = setup.grid(), {}
     with grid:
-        network, criterion = transformer(**model), pl.CrossEntropyLoss()
+        network, criterion = transformer(**model, residual=residual), pl.CrossEntropyLoss()
 
     def note(tensor):
         storage = getattr(tensor, "_local_tensor", tensor).untyped_storage()
@@ -32,8 +32,8 @@ def step(setup, batch_size, seq_len, model):
     return grid.bytes_sent, sum(storage.nbytes() for storage in storages.values())
 
 
-def measured_and_planned(setup, batch_size, seq_len, model):
-    results = on_threads(setup.world_size, step, setup, batch_size, seq_len, model)
+def measured_and_planned(setup, batch_size, seq_len, model, residual=True):
+    results = on_threads(setup.world_size, step, setup, batch_size, seq_len, model, residual)
     estimates = pl.plan(
         setup.world_size, batch_size=batch_size, seq_len=seq_len, all_shapes=True, **model
     )

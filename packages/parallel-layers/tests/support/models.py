@@ -7,8 +7,9 @@ import pentad.parallel_layers as pl
 
 
 class Block(nn.Module):
-    def __init__(self, dim, num_heads, num_kv_heads, hidden_dim, gated, dtype, dropout):
+    def __init__(self, dim, num_heads, num_kv_heads, hidden_dim, gated, dtype, dropout, residual):
         super().__init__()
+        self.residual = residual
         self.norms = nn.ModuleList(pl.LayerNorm(dim, dtype=dtype) for _ in range(2))
         self.attention = pl.Attention(
             dim, num_heads, num_kv_heads, True, dtype=dtype, dropout=dropout
@@ -17,6 +18,8 @@ class Block(nn.Module):
         self.dropout = pl.Dropout(dropout)
 
     def forward(self, x):
+        if not self.residual:
+            return self.mlp(self.norms[1](self.attention(self.norms[0](x))))
         x = x + self.dropout(self.attention(self.norms[0](x)))
         return x + self.dropout(self.mlp(self.norms[1](x)))
 
@@ -32,8 +35,9 @@ def transformer(
     dtype=torch.float64,
     dropout=0.0,
     tied=False,
+    residual=True,
 ):
-    sizes = dim, num_heads, num_kv_heads, hidden_dim, gated, dtype, dropout
+    sizes = dim, num_heads, num_kv_heads, hidden_dim, gated, dtype, dropout, residual
     blocks = [Block(*sizes) for _ in range(layers)]
     if vocab_size is None:
         return nn.Sequential(*blocks)
