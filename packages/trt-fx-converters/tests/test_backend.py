@@ -51,6 +51,7 @@ def test_instances_of_one_class_keep_their_own_weights(device, built):
 
 def test_one_engine_serves_a_range_of_sizes(device, built):
     model = transformer().to(device)
+    model.activation_relu_or_gelu = 0  # else torch 2.11 traces the layer as one fused operator
     fast = compiled(Function(lambda x, layer: layer(x).reshape(x.shape[0], -1), layer=model))
     for batch, length in [(2, 5), (3, 6), (12, 2), (2, 24), (2, 25), (1, 7)]:
         x = torch.randn(batch, length, 16, device=device)

@@ -16,6 +16,9 @@ from torch.export import Dim
 import pentad.trt_fx_converters as tfc
 
 BATCH, LENGTH = Dim("batch", min=1, max=8), Dim("length", min=2, max=200)
+refused_on_old_torch = pytest.mark.xfail(
+    torch.__version__ < "2.12", reason="it traces this wrongly", raises=tfc.UnsupportedError
+)
 
 
 def result(function, *inputs):
@@ -67,6 +70,7 @@ def test_a_written_input_is_read_with_its_new_value_and_the_user_is_told():
         check(lambda x: (x.add_(1).sum(), x * 2), (torch.randn(3),))
 
 
+@refused_on_old_torch
 def test_a_slice_beyond_a_dynamic_axis_takes_all_of_it():
     others = [(torch.randn(length),) for length in (2, 99, 100, 101, 200)]
     check(lambda x: (x[:100], x[-150:]), (torch.randn(10),), ({0: LENGTH},), others)
@@ -124,7 +128,7 @@ def test_a_masked_query_attends_as_in_torch(boolean):
     check(F.scaled_dot_product_attention, (*torch.randn(3, 2, 2, 5, 3).unbind(), mask))
 
 
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+@pytest.mark.parametrize("kind", [pytest.param(nn.LSTM, marks=refused_on_old_torch), nn.GRU])
 def test_recurrent_layers_of_a_fixed_length_convert(kind):
     check(kind(3, 4, bidirectional=True), (torch.randn(3, 2, 3),))
 

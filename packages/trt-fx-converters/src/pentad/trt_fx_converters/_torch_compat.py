@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import sympy
 import torch
@@ -66,10 +67,18 @@ def fake_mode_of(fakes: Any) -> Iterator[None]:
     A new guard would be an assumption that the user's bounds do not grant.
     """
     mode = detect_fake_mode(fakes) or FakeTensorMode()
-    shapes = mode.shape_env
-    guarded = shapes.error_on_new_guards() if shapes else contextlib.nullcontext()
-    with mode, guarded, enable_python_dispatcher():
+    with mode, _no_new_guards(mode.shape_env), enable_python_dispatcher():
         yield
+
+
+def _no_new_guards(shapes: Any) -> Any:
+    if shapes is None:
+        return contextlib.nullcontext()
+    if hasattr(shapes, "error_on_new_guards"):
+        return shapes.error_on_new_guards()
+    # torch 2.11 lacks that, and calls this method before it adds a guard.
+    refusal = RuntimeError("it depends on how the dynamic sizes compare")
+    return mock.patch.object(shapes, "_check_frozen", side_effect=refusal)
 
 
 def is_constraint_violation(error: Exception) -> bool:

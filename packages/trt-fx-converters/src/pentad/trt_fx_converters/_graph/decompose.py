@@ -48,6 +48,10 @@ def _only_read(node: Node, result: Any) -> Any:
 
 def trace(node: Node, function: Callable[..., Any]) -> GraphModule:
     """A functional graph whose inputs are `node.all_input_nodes`, and which computes `node`."""
+    if nodes.short_name(node) == "lstm.input" and any(
+        nodes.is_read(node, index) and node.meta["val"][index].dim() != 3 for index in (1, 2)
+    ):
+        raise Refusal("this torch traces an LSTM's final state with a wrong shape: use torch 2.13")
     sources = node.all_input_nodes
     fakes = [source.meta.get("val") for source in sources]
 
