@@ -7,7 +7,18 @@ import torch
 import torch.nn.functional as F
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.oracle import ALONE, EVERY_MODE, F64, SMALL_GRIDS, Setup, close, deep, matches, randn
+from support.oracle import (
+    ALONE,
+    EVERY_MODE,
+    F64,
+    SMALL_CUBES,
+    SMALL_GRIDS,
+    Setup,
+    close,
+    deep,
+    matches,
+    randn,
+)
 from support.processes import on_processes
 from support.strategies import leading, setups, sizes
 from support.threads import on_threads
@@ -49,6 +60,7 @@ def check_chain(setup, batch, width, layers):
     st.lists(st.tuples(st.sampled_from(KINDS), sizes, st.booleans()), min_size=1, max_size=4),
 )
 @example(Setup("1d", (2,)), (3,), 4, [(None, 5, True), (None, 4, True)])
+@example(Setup("3d", (2, 3, 2)), (5,), 7, [("row", 5, True)])
 @example(Setup("3d", (2, 2, 2)), (0,), 4, [(None, 5, True), (None, 4, True)])
 @example(Setup("2d", (2, 2)), (2, 0), 4, [(None, 5, True), ("whole classes", 4, True)])
 def test_any_chain_of_layers_equals_the_dense_chain(setup, batch, width, layers):
@@ -79,7 +91,9 @@ def check_branches(setup):
     matches(model, dense, randn(3, 5, 5), call=lambda x: network(lambda n, x: model[n](x), x))
 
 
-@pytest.mark.parametrize("setup", [*EVERY_MODE[:4], deep(EVERY_MODE[4]), EVERY_MODE[5]], ids=str)
+@pytest.mark.parametrize(
+    "setup", [*EVERY_MODE[:4], SMALL_CUBES[1], *map(deep, EVERY_MODE[4:])], ids=str
+)
 def test_torch_operators_between_branches_keep_their_meaning(setup):
     on_threads(setup.world_size, check_branches, setup)
 

@@ -183,6 +183,7 @@ def training_gradients(setup, name, recompute):
         *(deep(name, FOUR) for name in MAIN[:3]),
     ],
 )
+@needs_transformers
 def test_a_models_own_dropout_is_the_same_in_every_mode_and_when_recomputed(name, setups):
     expected, limit = run(ALONE, training_gradients, name, None), tolerance(name)
     for setup in setups:

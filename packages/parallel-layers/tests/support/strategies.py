@@ -1,11 +1,14 @@
 """What the property tests draw."""
 
+from hypothesis import settings
 from hypothesis import strategies as st
 
 from support.oracle import ALONE, Setup
 
 _PLANES = [(1, 2), (2, 1), (2, 2), (2, 3), (3, 2), (3, 3), (2, 4)]
-_CUBES = [(2, 2, 2), (1, 2, 2), (2, 1, 2), (2, 2, 1), (3, 1, 1), (2, 3, 2), (3, 2, 2), (2, 2, 3)]
+_CUBES = [(2, 2, 2), (1, 2, 2), (2, 1, 2), (2, 2, 1), (3, 1, 1)]
+if not settings().derandomize:  # the deep profile; a test costs in proportion to its ranks
+    _CUBES += [(2, 3, 2), (3, 2, 2), (2, 2, 3)]
 
 setups = st.sampled_from(
     [
