@@ -1,6 +1,7 @@
 """A parallelized model equals the model that it was made from."""
 
 import copy
+import itertools
 
 import pytest
 import torch
@@ -177,19 +178,21 @@ def training_gradients(setup, name, recompute):
 
 
 @pytest.mark.parametrize(
-    ("name", "setups"),
+    ("name", "runs"),
     [
-        *((name, [FOUR[0], setup]) for name, setup in zip(MAIN[:3], FOUR[1:], strict=True)),
-        *(deep(name, FOUR) for name in MAIN[:3]),
+        *(
+            (name, [(FOUR[0], True), (setup, False)])
+            for name, setup in zip(MAIN[:3], FOUR[1:], strict=True)
+        ),
+        *(deep(name, list(itertools.product(FOUR, (None, False, True)))) for name in MAIN[:3]),
     ],
 )
 @needs_transformers
-def test_a_models_own_dropout_is_the_same_in_every_mode_and_when_recomputed(name, setups):
+def test_a_models_own_dropout_is_the_same_in_every_mode_and_when_recomputed(name, runs):
     expected, limit = run(ALONE, training_gradients, name, None), tolerance(name)
-    for setup in setups:
-        for recompute in (None, False, True):
-            actual = run(setup, training_gradients, name, recompute)
-            torch.testing.assert_close(actual, expected, rtol=limit, atol=limit)
+    for setup, recompute in runs:
+        actual = run(setup, training_gradients, name, recompute)
+        torch.testing.assert_close(actual, expected, rtol=limit, atol=limit)
 
 
 def sequential_with_dropout(setup):
