@@ -63,5 +63,5 @@ jobs:
       - run: python3 tools/nox -s "types(package='$PACKAGE')" "suite(package='$PACKAGE')" skipped
       - if: matrix.package == 'ipu-losses'
         run: python3 tools/nox -s compat
-      - if: matrix.package == 'sparse-embedding'
+      - if: matrix.package == 'sparse-embedding' || matrix.package == 'ipu-losses'
         run: python3 tools/nox -s sanitizers

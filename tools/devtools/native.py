@@ -1,4 +1,4 @@
-"""Checks of sparse-embedding's C++: under sanitizers, and as one binary on several TensorFlows."""
+"""Checks of the C++: under sanitizers, and sparse-embedding's one binary on several TensorFlows."""
 
 from __future__ import annotations
 
@@ -11,26 +11,27 @@ import nox
 
 from devtools import suites
 from devtools.environments import install, lower_bounds, new_environment
-from devtools.packages import PACKAGES, group
+from devtools.packages import PACKAGES, Package, group
 
 _PACKAGE = PACKAGES["sparse-embedding"]
 _FUZZ_ROUNDS = "3000"
 
 
 def sanitizers(session: nox.Session) -> None:
-    """Builds and runs the core's tests. A number after `--` is how many files the fuzzer tries."""
-    address, thread = _build(session, "address"), _build(session, "thread")
-    rounds = session.posargs[0] if session.posargs else _FUZZ_ROUNDS
-    session.run(address, external=True)
-    session.run(address, "--fuzz", rounds, external=True)
+    """Builds and runs the C++ tests. A number after `--` is how many files the fuzzer tries."""
     # ThreadSanitizer's fixed memory layout clashes with the address randomisation of new kernels.
     fixed = ["setarch", "-R"] if _succeeds("setarch", "-R", "true") else []
-    session.run(*fixed, thread, external=True)
+    for package in PACKAGES.values():
+        if "native" in package.settings:
+            session.run(_build(session, package, "address"), external=True)
+            session.run(*fixed, _build(session, package, "thread"), external=True)
+    rounds = session.posargs[0] if session.posargs else _FUZZ_ROUNDS
+    session.run(_build(session, _PACKAGE, "address"), "--fuzz", rounds, external=True)
 
 
-def _build(session: nox.Session, target: str) -> str:
+def _build(session: nox.Session, package: Package, target: str) -> str:
     """Compiles what has changed since the last run, and returns the program's path."""
-    command = sys.executable, _PACKAGE.path / "native/build.py", target, _PACKAGE.path / "build"
+    command = sys.executable, package.path / "native/build.py", target, package.path / "build"
     return str(session.run(*command, silent=True, stderr=None, external=True)).strip()
 
 

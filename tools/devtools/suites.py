@@ -92,7 +92,7 @@ def _in_foreign_python(session: nox.Session, package: Package, python: str, *opt
     """Tests on the torch that `python` has, adding nothing to an environment that is not ours."""
     extras = ROOT / ".nox" / "_foreign"
     shutil.rmtree(extras, ignore_errors=True)
-    tools = [name for name in group("test", package.path) if name != "numpy"]
+    tools = [name for name in group("test", package.path) if name not in ("numpy", "expecttest")]
     for arguments in (tools, ["--no-deps", str(package.path)]):
         install(session, "--target", str(extras), *arguments, pinned=False, python=Path(python))
     inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)

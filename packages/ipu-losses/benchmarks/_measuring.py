@@ -1,10 +1,19 @@
 """Forward and backward passes, their agreement and their memory."""
 
 import torch
+import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 
 THREADS = 2
 torch.set_num_threads(THREADS)
+SMOOTHING, LAM = 0.1, 0.7
+
+
+def recipe(logits, first, second):
+    """Mixup with smoothing, as training scripts write it."""
+    log_probs = logits.log_softmax(1)
+    mixed = LAM * F.nll_loss(log_probs, first) + (1 - LAM) * F.nll_loss(log_probs, second)
+    return (1 - SMOOTHING) * mixed - SMOOTHING * log_probs.mean()
 
 
 def step(loss, *leaves):
@@ -23,6 +32,12 @@ def compare(suite, name, ours, theirs, **options):
             torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4 * b.abs().max().item())
 
     suite.compare(name, ours, theirs, check=check, **options)
+
+
+def beside_limit(suite, name, ours, limit, peer, **options):
+    """`limit` does only the work that no implementation can avoid, so it has no answer to check."""
+    note = "A floor, which computes no loss. Below 1x is the distance from it."
+    suite.compare(name, ours, limit, peer=peer, check=lambda: None, note=note, **options)
 
 
 def peak_bytes(run):

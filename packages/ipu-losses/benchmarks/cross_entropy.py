@@ -1,22 +1,15 @@
 """`cross_entropy`, forward and backward, beside the ways in which it is usually written."""
 
+import functools
 import importlib.metadata
 import runpy
 
 import torch
 import torch.nn.functional as F
-from _measuring import THREADS, compare, peak_bytes, step
+from _measuring import LAM, SMOOTHING, THREADS, beside_limit, compare, peak_bytes, recipe, step
 
 from devtools.bench import Suite
 from pentad.ipu_losses import Mixed, cross_entropy
-
-SMOOTHING, LAM = 0.1, 0.7
-
-
-def recipe(logits, first, second):
-    log_probs = logits.log_softmax(1)
-    mixed = LAM * F.nll_loss(log_probs, first) + (1 - LAM) * F.nll_loss(log_probs, second)
-    return (1 - SMOOTHING) * mixed - SMOOTHING * log_probs.mean()
 
 
 def timm_loss():
@@ -43,27 +36,28 @@ def mixed_labels(suite, rows, classes, target):
         theirs = step(lambda loss=loss: loss(logits, dense), logits)
         compare(suite, name, ours, theirs, peer=peer, target=1, note=note)
     theirs = step(lambda: compiled(logits, first, second), logits)
-    compare(suite, name, ours, theirs, peer="the recipe, compiled")
+    compare(suite, name, ours, theirs, peer="the recipe, compiled", target=1.3)
+    copy = functools.partial(torch.empty_like(logits).copy_, logits.detach())
+    beside_limit(suite, name, ours, copy, "a bare copy of the logits")
 
     own, other = (peak_bytes(run) / logits.nbytes for run in (ours, eager))
     name = f"extra peak memory over the logits' size, {rows} x {classes}"
     suite.figure(name, own, "x", at_most=1.1, peer=f"the recipe: {other:.2f}x")
 
 
-def index_labels(suite, rows, classes, note=""):
+def index_labels(suite, rows, classes):
     logits = torch.randn(rows, classes, requires_grad=True)
     labels = torch.randint(classes, (rows,))
     ours = step(lambda: cross_entropy(logits, labels), logits)
     theirs = step(lambda: F.cross_entropy(logits, labels), logits)
     name = f"index targets, {rows} x {classes}"
-    compare(suite, name, ours, theirs, peer="F.cross_entropy", target=1, note=note)
+    compare(suite, name, ours, theirs, peer="F.cross_entropy", target=1)
 
 
 if __name__ == "__main__":
     torch.manual_seed(0)
     with Suite(["torch", "timm"], THREADS) as suite:
-        for rows, classes, target in ((1024, 1000, 1.5), (512, 21841, 2)):
+        for rows, classes, target in ((256, 1000, 2), (1024, 1000, 2.5), (512, 21841, 3.5)):
             mixed_labels(suite, rows, classes, target)
+        for rows, classes in ((64, 1000), (256, 1000), (1024, 1000), (512, 21841)):
             index_labels(suite, rows, classes)
-        note = "At this size it calls `F.cross_entropy`, after checking its arguments and labels."
-        index_labels(suite, 256, 1000, note)

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from _measuring import THREADS, compare, peak_bytes, step
+from _measuring import THREADS, beside_limit, compare, peak_bytes, step
 
 from devtools.bench import Suite
 from pentad.ipu_losses import linear_cross_entropy
@@ -14,6 +14,18 @@ UNFUSED = "F.linear, F.cross_entropy"
 
 def unfused(hidden, matrix, labels, **options):
     return F.cross_entropy(F.linear(hidden, matrix), labels, **options)
+
+
+def products(hidden, matrix):
+    hidden, matrix, logits = hidden.detach(), matrix.detach(), torch.empty(ROWS, CLASSES)
+    for_hidden, for_matrix = torch.empty_like(hidden), torch.empty_like(matrix)
+
+    def run():
+        torch.mm(hidden, matrix.T, out=logits)
+        torch.mm(logits, matrix, out=for_hidden)
+        torch.mm(logits.T, hidden, out=for_matrix)
+
+    return run
 
 
 def measure(suite, ignored, target):
@@ -35,15 +47,13 @@ def measure(suite, ignored, target):
     peer = f"{UNFUSED}: {other / 2**20:.0f} MiB against our {own / 2**20:.0f}"
     suite.figure("the peer's peak memory over ours", other / own, "x", at_least=6, peer=peer)
     compiled = side(torch.compile(unfused), **SMOOTHED)
-    compare(suite, name, ours, compiled, peer="the same, compiled", **timing)
+    compare(suite, name, ours, compiled, peer="the same, compiled", target=1, **timing)
+    beside_limit(suite, name, ours, products(hidden, matrix), "the three bare products", **timing)
 
     chunked = side(F.linear_cross_entropy, options=torch.nn.LinearCrossEntropyOptions())
     note = "Without smoothing on either side, since torch's chunked form does not take it."
     plain = side(linear_cross_entropy)
     compare(suite, name, plain, chunked, peer="F.linear_cross_entropy", note=note, **timing)
-    own, other = peak_bytes(plain), peak_bytes(chunked)
-    name = "the peer's peak memory over ours"
-    suite.figure(name, other / own, "x", peer="F.linear_cross_entropy", note=note)
 
 
 if __name__ == "__main__":

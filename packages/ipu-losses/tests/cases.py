@@ -7,22 +7,22 @@ import oracle
 import torch
 from hypothesis import strategies as st
 
-from pentad.ipu_losses import Mixed, _kernel
+from pentad.ipu_losses import Mixed
+from pentad.ipu_losses._core import chunked
 
-PATHS = ("portable", "fused")
 DTYPES = (torch.float64, torch.float32, torch.bfloat16, torch.float16)
 GRADIENT_TOLERANCE = dict(zip(DTYPES, (1e-10, 3e-5, 2e-2, 3e-3)))
 
 
 @st.composite
-def problems(draw, dtypes=DTYPES, kinds=("index", "mixed", "dense"), hostile=True):
+def problems(draw, dtypes=DTYPES, kinds=("index", "mixed", "dense"), hostile=True, fewest=1):
     """Logits, a target and the options that all losses share.
 
     A hostile problem has NaN and infinities wherever they must not matter, and -inf elsewhere.
     """
     torch.manual_seed(draw(st.integers(0, 2**31)))
     shape = (draw(st.integers(0, 5)), *draw(st.sampled_from([(), (), (2,), (2, 2)])))
-    classes, kind = draw(st.integers(1, 6)), draw(st.sampled_from(kinds))
+    classes, kind = draw(st.integers(fewest, 6)), draw(st.sampled_from(kinds))
     options = {"reduction": draw(st.sampled_from(["mean", "sum", "none"]))}
     if options["reduction"] == "mean" and draw(st.booleans()):
         options["normalizer"] = draw(st.sampled_from([3, 0.5, torch.tensor(7), torch.tensor(2.5)]))
@@ -64,7 +64,7 @@ smoothings = st.sampled_from([0.0, 0.0, 0.1, 1.0])
 
 def tiny_chunks():
     """Makes even a small problem span several chunks."""
-    return mock.patch.multiple(_kernel, CPU_CHUNK=8, ACCELERATOR_CHUNK=8)
+    return mock.patch.multiple(chunked, CPU_CHUNK=8, ACCELERATOR_CHUNK=8)
 
 
 def move(value, device):

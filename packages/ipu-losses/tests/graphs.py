@@ -15,7 +15,17 @@ def _mixed_nll(log_preds, labels):
 class Training(nn.Module):
     """A linear classifier whose forward pass ends in the named loss."""
 
-    NAMES = ("index", "mixed", "dense", "linear", "focal", "binary", "distillation", "wrapper")
+    NAMES = (
+        "index",
+        "mixed",
+        "dense",
+        "linear",
+        "focal",
+        "binary",
+        "retina",
+        "distillation",
+        "wrapper",
+    )
 
     def __init__(self, name, path="auto"):
         super().__init__()
@@ -30,6 +40,8 @@ class Training(nn.Module):
             self.loss = losses.DistillationLoss(2.0, **shared)
         elif name == "binary":
             self.loss = losses.BinaryCrossEntropyLoss(pos_weight=torch.rand(CLASSES), **weighted)
+        elif name == "retina":
+            self.loss = losses.SigmoidFocalLoss(reduction="mean", **weighted)
         elif name == "focal":
             self.loss = losses.FocalLoss(0.5, 0.25, **weighted)
         elif name == "linear":
@@ -39,7 +51,7 @@ class Training(nn.Module):
 
     def forward(self, images, labels, lam, center):
         target = labels
-        if self.name in ("mixed", "linear", "focal", "binary"):
+        if self.name in ("mixed", "linear", "focal", "binary", "retina"):
             images, target = losses.cutmix(*losses.mixup(images, labels, lam), lam, center=center)
         hidden = images.reshape(images.shape[0], -1)
         if self.name == "linear":

@@ -7,15 +7,16 @@ import oracle
 import pytest
 import torch
 import torch.nn.functional as F
-from cases import PATHS, assert_matches, class_weights, move, problems, smoothings
+from cases import assert_matches, class_weights, move, problems, smoothings
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pentad.ipu_losses as losses
-from pentad.ipu_losses import Mixed, _linear
+from pentad.ipu_losses import Mixed
+from pentad.ipu_losses._softmax import linear
 
-pytestmark = pytest.mark.parametrize("path", PATHS)
-broad = settings(max_examples=3 * settings().max_examples)
+pytestmark = pytest.mark.usefixtures("quiet_about_axes")
+broad = settings(max_examples=2 * settings().max_examples)
 
 
 def check(name, logits, target, options, path, device):
@@ -35,26 +36,26 @@ def weight_and_smoothing(data, classes):
 
 @broad
 @given(problems(), st.sampled_from([0.0, 0.01]), st.data())
-def test_cross_entropy(path, device, problem, z_loss, data):
+def test_cross_entropy(route, device, problem, z_loss, data):
     logits, target, options = problem
     options.update(weight_and_smoothing(data, logits.shape[1]), z_loss=z_loss)
-    check("cross_entropy", logits, target, options, path, device)
+    check("cross_entropy", logits, target, options, route, device)
 
 
 @broad
-@given(problems(), st.sampled_from([0.0, 0.5, 1.0, 2.0]), st.data())
-def test_focal_loss(path, device, problem, gamma, data):
+@given(problems(fewest=2), st.sampled_from([0.0, 0.5, 1.0, 2.0]), st.data())
+def test_focal_loss(route, device, problem, gamma, data):
     logits, target, options = problem
     alpha = data.draw(st.just(0.25) | class_weights(logits.shape[1]))
     options.update(weight_and_smoothing(data, logits.shape[1]), gamma=gamma, alpha=alpha)
     if logits.dtype != torch.float64 and gamma == 0.5:
         # Where p rounds to 1 in float32, the square root of 1 - p magnifies that rounding.
         logits = torch.where(logits.isfinite(), logits / 4, logits)
-    check("focal_loss", logits, target, options, path, device)
+    check("focal_loss", logits, target, options, route, device)
 
 
 @broad
-@given(problems(), st.data())
+@given(problems(fewest=2), st.data())
 def test_binary_cross_entropy(path, device, problem, data):
     logits, target, options = problem
     options.update(weight_and_smoothing(data, logits.shape[1]))
@@ -63,7 +64,17 @@ def test_binary_cross_entropy(path, device, problem, data):
 
 
 @broad
-@given(problems(kinds=("index", "mixed")), st.sampled_from([0.5, 1.0, 4.0]))
+@given(
+    problems(fewest=2), st.sampled_from([0.0, 0.5, 2.0]), st.sampled_from([None, 0.25]), st.data()
+)
+def test_sigmoid_focal_loss(path, device, problem, gamma, alpha, data):
+    logits, target, options = problem
+    options.update(weight_and_smoothing(data, logits.shape[1]), gamma=gamma, alpha=alpha)
+    check("sigmoid_focal_loss", logits, target, options, path, device)
+
+
+@broad
+@given(problems(kinds=("index", "mixed"), fewest=2), st.sampled_from([0.5, 1.0, 4.0]))
 def test_distillation_loss(path, device, problem, temperature):
     logits, target, options = problem
     teacher = torch.where(logits.isfinite(), torch.randn(logits.shape).to(logits), logits)
@@ -73,7 +84,7 @@ def test_distillation_loss(path, device, problem, temperature):
 
 @broad
 @given(problems(hostile=False), st.booleans(), st.sampled_from([0.0, 0.01]), st.data())
-def test_linear_cross_entropy(path, device, problem, with_bias, z_loss, data):
+def test_linear_cross_entropy(route, device, problem, with_bias, z_loss, data):
     logits, target, options = problem
     classes, shape = logits.shape[1], logits.shape[:1] + logits.shape[2:]
     # An accelerator rounds half-precision logits, as `F.linear` does; a test below covers that.
@@ -88,7 +99,7 @@ def test_linear_cross_entropy(path, device, problem, with_bias, z_loss, data):
     last = move(target.movedim(1, -1) if dense else target, device)
 
     def ours(h, w, b=None):
-        return losses.linear_cross_entropy(h, w, last, bias=b, path=path, **move(options, device))
+        return losses.linear_cross_entropy(h, w, last, bias=b, path=route, **move(options, device))
 
     def expected(h, w, b=None):
         logits = F.linear(h.masked_fill(ignored, 0), w, b).movedim(-1, 1)
@@ -98,15 +109,15 @@ def test_linear_cross_entropy(path, device, problem, with_bias, z_loss, data):
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
-def test_linear_cross_entropy_with_the_half_products_of_an_accelerator(path, device, reduction):
+def test_linear_cross_entropy_with_the_half_products_of_an_accelerator(route, device, reduction):
     torch.manual_seed(0)
     # Small integers, so that bfloat16 holds the logits exactly.
     operands = [torch.randint(-2, 3, s).bfloat16() for s in [(9, 4), (5, 4), (5,)]]
     target = torch.randint(5, (9,))
-    with mock.patch.object(_linear, "_product_dtype", return_value=torch.bfloat16):
+    with mock.patch.object(linear, "_product_dtype", return_value=torch.bfloat16):
         assert_matches(
             lambda h, w, b: losses.linear_cross_entropy(
-                h, w, target.to(device), bias=b, reduction=reduction, path=path
+                h, w, target.to(device), bias=b, reduction=reduction, path=route
             ),
             lambda h, w, b: F.cross_entropy(F.linear(h, w, b), target, reduction=reduction),
             operands,

@@ -6,7 +6,6 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
-from cases import PATHS
 from torch import tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -14,10 +13,8 @@ import pentad.ipu_losses as losses
 from pentad.ipu_losses import Mixed
 
 LN2 = math.log(2)
-both_paths = pytest.mark.parametrize("path", PATHS)
 
 
-@both_paths
 @pytest.mark.parametrize(
     ("logits", "target", "options", "expected"),
     [
@@ -45,7 +42,6 @@ def test_cross_entropy_gives_the_value_worked_out_by_hand(path, logits, target, 
     assert result.item() == pytest.approx(expected, abs=1e-4)
 
 
-@both_paths
 @pytest.mark.parametrize("gamma", [0.01, 0.5, 2.0])
 def test_focal_gradient_is_zero_on_a_certain_answer(path, gamma):
     logits = tensor([[100.0, 0, 0]], requires_grad=True)
@@ -53,7 +49,6 @@ def test_focal_gradient_is_zero_on_a_certain_answer(path, gamma):
     torch.testing.assert_close(logits.grad, torch.zeros(1, 3))
 
 
-@both_paths
 def test_binary_cross_entropy_takes_one_integer_target_per_logit(path):
     logits = tensor([0.0, math.nan, math.inf, -math.inf], requires_grad=True)
     loss = losses.binary_cross_entropy(logits, tensor([1, -100, 1, 0]), path=path)
@@ -62,7 +57,6 @@ def test_binary_cross_entropy_takes_one_integer_target_per_logit(path):
     torch.testing.assert_close(logits.grad, tensor([-0.5 / 3, 0, 0, 0]))
 
 
-@both_paths
 def test_micro_batches_with_a_normalizer_add_up_to_the_batch(path):
     logits, labels = torch.randn(7, 4), tensor([0, -100, -100, 3, 1, 2, -100])
     parts = [
@@ -72,7 +66,6 @@ def test_micro_batches_with_a_normalizer_add_up_to_the_batch(path):
     torch.testing.assert_close(sum(parts), F.cross_entropy(logits, labels))
 
 
-@both_paths
 def test_autocast_does_not_lower_the_precision(path):
     hidden, matrix, labels = torch.randn(9, 8), torch.randn(5, 8), torch.randint(5, (9,))
     matrix.requires_grad_()
@@ -145,6 +138,7 @@ def test_a_bad_argument_is_named(arguments, error, message):
         ("CrossEntropyLoss", "cross_entropy", "xy", {"weight": torch.rand(3), "z_loss": 0.1}),
         ("FocalLoss", "focal_loss", "xy", {"alpha": torch.rand(3), "gamma": 1.0}),
         ("BinaryCrossEntropyLoss", "binary_cross_entropy", "xy", {"pos_weight": torch.rand(3)}),
+        ("SigmoidFocalLoss", "sigmoid_focal_loss", "xy", {"alpha": 0.4, "reduction": "mean"}),
         ("DistillationLoss", "distillation_loss", "xw", {"temperature": 2.0}),
         ("LinearCrossEntropyLoss", "linear_cross_entropy", "xwy", {"label_smoothing": 0.2}),
     ],

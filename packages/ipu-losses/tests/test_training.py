@@ -14,10 +14,10 @@ from torch import nn, tensor
 from pentad.ipu_losses import (
     LabelSmoothing,
     TrainingModelWithLoss,
-    _nll,
     identity_loss,
     weighted_nll_loss,
 )
+from pentad.ipu_losses._graphcore import nll
 
 indexed = problems(dtypes=[torch.float64], kinds=["index"], hostile=False)
 
@@ -75,7 +75,7 @@ def test_the_ipus_class_weighted_nll_is_torchs(problem):
     loss = nn.NLLLoss(weight, ignore_index=drawn["ignore_index"], reduction=drawn["reduction"])
     assume((labels != loss.ignore_index).any())
     assert_matches(
-        lambda x: _nll._class_weighted_nll(loss, weight, x, labels),
+        lambda x: nll._class_weighted_nll(loss, weight, x, labels),
         lambda x: loss(x, labels.long()),
         [logits.contiguous()],
     )

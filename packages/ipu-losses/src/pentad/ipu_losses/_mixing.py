@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from pentad.ipu_losses import _checks
-from pentad.ipu_losses._paths import compute_dtype, is_eager
-from pentad.ipu_losses._targets import Mixed
+from pentad.ipu_losses._core import checks
+from pentad.ipu_losses._core.paths import compute_dtype, is_on_host
+from pentad.ipu_losses._core.targets import Mixed, labels_shape
 from pentad.ipu_losses._torch_compat import standard_gamma
 
 
@@ -26,7 +28,7 @@ def sample_lam(
         >>> sample_lam(0.2, rows=8).shape
         torch.Size([8])
     """
-    _checks.non_negative("alpha", alpha)
+    checks.non_negative("alpha", alpha)
     shape = () if rows is None else (rows,)
     if alpha == 0:
         return torch.ones(shape, dtype=torch.float32, device="cpu")
@@ -38,13 +40,17 @@ def sample_lam(
     return (logs[0] - logs[1]).sigmoid().float()
 
 
-def mixup(inputs: Tensor, labels: Tensor | Mixed, lam: Tensor | float) -> tuple[Tensor, Mixed]:
+def mixup(inputs: Tensor, labels: Tensor | Mixed, lam: Tensor | float) -> tuple[Tensor, Any]:
     """Blends each row with the one before it: `lam * x[n] + (1 - lam) * x[n - 1]`.
 
     Args:
         inputs: `[N, ...]`. Integer inputs come back as float32.
-        labels: class indices `[N, ...]`, or the `Mixed` of an earlier mix.
+        labels: `[N, ...]`: integers, probabilities, booleans, or the `Mixed` of an earlier mix.
         lam: in [0, 1]; one value, or `[N]`. On an IPU pass a tensor: a number is compiled in.
+
+    Returns:
+        The inputs, and a target for any loss here. Integer labels give a `Mixed`, whether they are
+        class indices or one-hot. Probabilities and booleans are blended into a tensor.
 
     Examples:
         >>> import torch
@@ -54,25 +60,31 @@ def mixup(inputs: Tensor, labels: Tensor | Mixed, lam: Tensor | float) -> tuple[
         ([[1.0], [3.0]], [[0, 1], [1, 0]], [[0.75, 0.25], [0.75, 0.25]])
     """
     share = _checked_lam(inputs, lam)
-    own, values = _along_rows(share, inputs.dim()), inputs.to(share.dtype)
-    blend = own * values + (1 - own) * values.roll(1, 0)
-    blend = blend.to(inputs.dtype) if inputs.is_floating_point() else blend
-    return blend, _mix_labels(labels, share, inputs.shape[0])
+    return _blend(inputs, share), _mix_labels(labels, share, inputs.shape[0])
 
 
 def cutmix(
-    inputs: Tensor, labels: Tensor | Mixed, lam: Tensor | float, *, center: Tensor | None = None
-) -> tuple[Tensor, Mixed]:
+    inputs: Tensor,
+    labels: Tensor | Mixed,
+    lam: Tensor | float,
+    *,
+    center: Tensor | None = None,
+    per_pixel: bool | None = None,
+) -> tuple[Tensor, Any]:
     """Pastes a box from the row before into each row, and weighs the labels by the pasted area.
 
     The box has the image's proportions and `1 - lam` of its area, before the edges clip it.
 
     Args:
         inputs: `[N, C, ...]`, with one or more spatial axes.
-        labels: class indices `[N]`, or the `Mixed` of an earlier mix.
+        labels: one for each row, as in `mixup`. Or segmentation masks, `[N, ...]` or `[N, C, ...]`,
+            which get the same box pasted and keep their dtype.
         lam: as in `mixup`.
         center: the box's centre as a fraction of each of the `S` spatial axes, `[S]` or `[N, S]`.
             Left out, one is drawn for each `lam`, on the device.
+        per_pixel: whether the labels are masks. Left out, they are if they end in the inputs'
+            spatial axes. Masks of another resolution need it, and so does `[N, L]` beside inputs
+            of length `L`, unless its dtype is an integer.
 
     Examples:
         >>> import torch
@@ -97,21 +109,54 @@ def cutmix(
     center = center.to(inputs.device, share.dtype).reshape(-1, len(sizes))
 
     reach = ((1 - share) ** (1 / len(sizes)) / 2).unsqueeze(1)
-    box, pasted = None, torch.ones_like(share)
-    for axis, size in enumerate(sizes):
-        position = (torch.arange(size, device=inputs.device).to(share.dtype) + 0.5) / size
+    pasted, area = _paste(inputs, len(sizes), center, reach)
+    shape = labels_shape("labels", labels)
+    if not _are_masks(labels, shape, tuple(sizes), per_pixel):
+        return pasted, _mix_labels(labels, 1 - area, batch)
+    _check_batch(shape, batch)
+    if isinstance(labels, Tensor):
+        return pasted, _paste(labels, len(sizes), center, reach)[0]
+    return pasted, Mixed(*(_paste(each, len(sizes), center, reach, 1)[0] for each in labels))
+
+
+def _are_masks(
+    labels: Tensor | Mixed, shape: tuple[int, ...], sizes: tuple[int, ...], per_pixel: bool | None
+) -> bool:
+    has_the_axes = len(shape) - len(sizes) in (1, 2)
+    if per_pixel is not None:
+        if per_pixel and not has_the_axes:
+            raise ValueError(
+                f"labels has shape {shape}, but a mask needs {len(sizes)} spatial axes"
+            )
+        return per_pixel
+    fits = has_the_axes and shape[-len(sizes) :] == sizes
+    soft = isinstance(labels, Tensor) and labels.is_floating_point()
+    if (fits and soft and len(shape) == 2) or (len(shape) > 2 and not fits):
+        raise ValueError(
+            f"labels has shape {shape} and the inputs' spatial axes are {sizes}: pass "
+            "per_pixel=True if those are masks, or per_pixel=False if they label whole rows"
+        )
+    return fits
+
+
+def _paste(
+    tensor: Tensor, axes: int, center: Tensor, reach: Tensor, trailing: int = 0
+) -> tuple[Tensor, Tensor]:
+    """The tensor with the box pasted on its last `axes` before `trailing`, and the box's area."""
+    first = tensor.dim() - trailing - axes
+    sides, area = [], torch.ones_like(reach[:, 0])
+    for axis in range(axes):
+        size = tensor.shape[first + axis]
+        position = (torch.arange(size, device=center.device).to(center.dtype) + 0.5) / size
         offset = position - center[:, axis].unsqueeze(1)
         inside = (offset >= -reach) & (offset < reach)
-        pasted = pasted * inside.to(share.dtype).mean(1)
-        inside = inside.reshape(
-            inside.shape[0], 1, *[1] * axis, size, *[1] * (len(sizes) - axis - 1)
-        )
-        box = inside if box is None else box & inside
-    assert box is not None
-    target = _mix_labels(labels, 1 - pasted, batch)
-    if target.labels.dim() != 2:
-        raise ValueError("labels must hold one class a row: cutmix does not paste label maps")
-    return torch.where(box, inputs.roll(1, 0), inputs), target
+        area = area * inside.to(center.dtype).mean(1)
+        before, after = [1] * (first + axis - 1), [1] * (axes - axis - 1 + trailing)
+        sides.append(inside.reshape(inside.shape[0], *before, size, *after))
+    box = sides[0]
+    for side in sides[1:]:
+        box = box & side
+    return torch.where(box, tensor.roll(1, 0), tensor), area
 
 
 def _checked_lam(inputs: Tensor, lam: Tensor | float) -> Tensor:
@@ -120,7 +165,7 @@ def _checked_lam(inputs: Tensor, lam: Tensor | float) -> Tensor:
         raise TypeError("inputs must be a tensor whose first axis is the batch")
     dtype = compute_dtype(inputs)
     if not isinstance(lam, Tensor):
-        _checks.fraction("lam", lam)
+        checks.fraction("lam", lam)
         return inputs.new_full((1,), lam, dtype=dtype)
     if tuple(lam.shape) not in ((), (1,), (inputs.shape[0],)):
         raise ValueError(
@@ -132,26 +177,34 @@ def _checked_lam(inputs: Tensor, lam: Tensor | float) -> Tensor:
 
 
 def _check_fractions(name: str, values: Tensor) -> None:
-    # Only what is on the host already: reading from an accelerator would stall it.
-    if values.device.type == "cpu" and is_eager(values):
+    if is_on_host(values):
         for value in values[~((values >= 0) & (values <= 1))][:1]:
-            _checks.fraction(name, value.item())
+            checks.fraction(name, value.item())
 
 
 def _along_rows(share: Tensor, dims: int) -> Tensor:
     return share.reshape(share.shape[0], *[1] * (dims - 1))
 
 
-def _mix_labels(labels: Tensor | Mixed, share: Tensor, batch: int) -> Mixed:
-    _checks.integer("labels", labels.labels if isinstance(labels, Mixed) else labels)
-    if not isinstance(labels, Mixed):
+def _blend(tensor: Tensor, share: Tensor) -> Tensor:
+    own, values = _along_rows(share, tensor.dim()), tensor.to(compute_dtype(tensor, share))
+    blend = own * values + (1 - own) * values.roll(1, 0)
+    return blend.to(tensor.dtype) if tensor.is_floating_point() else blend
+
+
+def _check_batch(shape: tuple[int, ...], batch: int) -> None:
+    if shape[:1] != (batch,):
+        raise ValueError(f"labels has shape {shape}, but inputs has {batch} rows")
+
+
+def _mix_labels(labels: Tensor | Mixed, share: Tensor, batch: int) -> Tensor | Mixed:
+    _check_batch(labels_shape("labels", labels), batch)
+    if isinstance(labels, Tensor):
+        if labels.is_floating_point() or labels.dtype == torch.bool:
+            return _blend(labels, share)
         labels = labels.unsqueeze(-1)
         labels = Mixed(labels, torch.ones_like(labels, dtype=share.dtype))
     indices, weights = labels
-    if indices.dim() < 2 or indices.shape[0] != batch:
-        raise ValueError(
-            f"labels has shape {tuple(indices.shape[:-1])}, but inputs has {batch} rows"
-        )
     own = _along_rows(share, indices.dim())
     return Mixed(
         torch.cat([indices, indices.roll(1, 0)], -1),

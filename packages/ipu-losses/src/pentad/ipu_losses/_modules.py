@@ -6,31 +6,34 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from pentad.ipu_losses import _checks
-from pentad.ipu_losses._binary import binary_cross_entropy
-from pentad.ipu_losses._cross_entropy import cross_entropy, focal_loss
-from pentad.ipu_losses._distillation import distillation_loss
-from pentad.ipu_losses._linear import linear_cross_entropy
-from pentad.ipu_losses._paths import Path, check_path
-from pentad.ipu_losses._reduction import Reduction, check_reduction
-from pentad.ipu_losses._targets import Mixed
+from pentad.ipu_losses._core import checks
+from pentad.ipu_losses._core.paths import Path, check_path
+from pentad.ipu_losses._core.reduction import Reduction, check_reduction
+from pentad.ipu_losses._core.targets import Mixed
+from pentad.ipu_losses._sigmoid.losses import binary_cross_entropy, sigmoid_focal_loss
+from pentad.ipu_losses._softmax.cross_entropy import cross_entropy
+from pentad.ipu_losses._softmax.distillation import distillation_loss
+from pentad.ipu_losses._softmax.focal import focal_loss
+from pentad.ipu_losses._softmax.linear import linear_cross_entropy
 
 _RANGES = {
-    "label_smoothing": _checks.fraction,
-    "z_loss": _checks.non_negative,
-    "gamma": _checks.non_negative,
-    "temperature": _checks.positive,
+    "label_smoothing": checks.fraction,
+    "z_loss": checks.non_negative,
+    "gamma": checks.non_negative,
+    "temperature": checks.positive,
 }
 
 
 class _Loss(nn.Module):
     """Holds a function's options as attributes."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, arguments: dict[str, Any]) -> None:
+        """`arguments` are the `locals()` of a subclass's constructor."""
         super().__init__()
+        options = {k: v for k, v in arguments.items() if k not in ("self", "__class__")}
         check_path(options["path"])
         check_reduction(options["reduction"], options["normalizer"])
-        self._names = tuple(options)
+        self._names: tuple[str, ...] = tuple(options)
         for name, value in options.items():
             if name in _RANGES:
                 _RANGES[name](name, value)
@@ -39,6 +42,11 @@ class _Loss(nn.Module):
             else:
                 setattr(self, name, value)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if "dim" not in self._names and not isinstance(self, LinearCrossEntropyLoss):
+            self._names, self.dim = (*self._names, "dim"), None  # Pickled before it had the option.
+
     def _options(self, normalizer: Tensor | float | None) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._names}
         if normalizer is not None:
@@ -46,11 +54,44 @@ class _Loss(nn.Module):
         return options
 
     def extra_repr(self) -> str:
-        options = self._options(None).items()
+        options = sorted(self._options(None).items())
         return ", ".join(f"{k}={v!r}" for k, v in options if isinstance(v, (str, int, float)))
 
 
-class _SoftmaxLoss(_Loss):
+class CrossEntropyLoss(_Loss):
+    """`cross_entropy` as a module. A `normalizer` given to a call replaces the module's.
+
+    Examples:
+        >>> import torch
+        >>> from pentad.ipu_losses import CrossEntropyLoss
+        >>> CrossEntropyLoss(label_smoothing=0.1)(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
+        tensor(0.6931)
+    """
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        *,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        z_loss: float = 0.0,
+        class_mask: Tensor | None = None,
+        reduction: Reduction = "mean",
+        normalizer: Tensor | float | None = None,
+        dim: int | None = None,
+        path: Path = "auto",
+    ) -> None:
+        super().__init__(locals())
+
+    def forward(
+        self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
+    ) -> Tensor:
+        return cross_entropy(logits, target, **self._options(normalizer))
+
+
+class LinearCrossEntropyLoss(_Loss):
+    """`linear_cross_entropy` as a module. The layer's weights stay with their model."""
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -63,36 +104,7 @@ class _SoftmaxLoss(_Loss):
         normalizer: Tensor | float | None = None,
         path: Path = "auto",
     ) -> None:
-        super().__init__(
-            weight=weight,
-            ignore_index=ignore_index,
-            label_smoothing=label_smoothing,
-            z_loss=z_loss,
-            class_mask=class_mask,
-            reduction=reduction,
-            normalizer=normalizer,
-            path=path,
-        )
-
-
-class CrossEntropyLoss(_SoftmaxLoss):
-    """`cross_entropy` as a module. A `normalizer` given to a call replaces the module's.
-
-    Examples:
-        >>> import torch
-        >>> from pentad.ipu_losses import CrossEntropyLoss
-        >>> CrossEntropyLoss(label_smoothing=0.1)(torch.zeros(3, 2), torch.tensor([0, 1, 1]))
-        tensor(0.6931)
-    """
-
-    def forward(
-        self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
-    ) -> Tensor:
-        return cross_entropy(logits, target, **self._options(normalizer))
-
-
-class LinearCrossEntropyLoss(_SoftmaxLoss):
-    """`linear_cross_entropy` as a module. The layer's weights stay with their model."""
+        super().__init__(locals())
 
     def forward(
         self,
@@ -121,19 +133,10 @@ class FocalLoss(_Loss):
         class_mask: Tensor | None = None,
         reduction: Reduction = "mean",
         normalizer: Tensor | float | None = None,
+        dim: int | None = None,
         path: Path = "auto",
     ) -> None:
-        super().__init__(
-            gamma=gamma,
-            alpha=alpha,
-            weight=weight,
-            ignore_index=ignore_index,
-            label_smoothing=label_smoothing,
-            class_mask=class_mask,
-            reduction=reduction,
-            normalizer=normalizer,
-            path=path,
-        )
+        super().__init__(locals())
 
     def forward(
         self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
@@ -154,23 +157,40 @@ class BinaryCrossEntropyLoss(_Loss):
         class_mask: Tensor | None = None,
         reduction: Reduction = "mean",
         normalizer: Tensor | float | None = None,
+        dim: int | None = None,
         path: Path = "auto",
     ) -> None:
-        super().__init__(
-            weight=weight,
-            pos_weight=pos_weight,
-            ignore_index=ignore_index,
-            label_smoothing=label_smoothing,
-            class_mask=class_mask,
-            reduction=reduction,
-            normalizer=normalizer,
-            path=path,
-        )
+        super().__init__(locals())
 
     def forward(
         self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
     ) -> Tensor:
         return binary_cross_entropy(logits, target, **self._options(normalizer))
+
+
+class SigmoidFocalLoss(_Loss):
+    """`sigmoid_focal_loss` as a module. By default it reduces nothing, as that does."""
+
+    def __init__(
+        self,
+        alpha: float | None = 0.25,
+        gamma: float = 2.0,
+        reduction: Reduction = "none",
+        *,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        class_mask: Tensor | None = None,
+        normalizer: Tensor | float | None = None,
+        dim: int | None = None,
+        path: Path = "auto",
+    ) -> None:
+        super().__init__(locals())
+
+    def forward(
+        self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
+    ) -> Tensor:
+        return sigmoid_focal_loss(logits, target, **self._options(normalizer))
 
 
 class DistillationLoss(_Loss):
@@ -184,16 +204,10 @@ class DistillationLoss(_Loss):
         class_mask: Tensor | None = None,
         reduction: Reduction = "mean",
         normalizer: Tensor | float | None = None,
+        dim: int | None = None,
         path: Path = "auto",
     ) -> None:
-        super().__init__(
-            temperature=temperature,
-            ignore_index=ignore_index,
-            class_mask=class_mask,
-            reduction=reduction,
-            normalizer=normalizer,
-            path=path,
-        )
+        super().__init__(locals())
 
     def forward(
         self,

@@ -6,7 +6,7 @@ from typing import Literal
 
 from torch import Tensor
 
-from pentad.ipu_losses import _checks
+from pentad.ipu_losses._core import checks
 
 Reduction = Literal["none", "mean", "sum"]
 
@@ -21,7 +21,7 @@ def check_reduction(reduction: str, normalizer: Tensor | float | None = None) ->
             f"normalizer replaces the denominator of reduction='mean', but reduction={reduction!r}"
         )
     if not isinstance(normalizer, Tensor):
-        _checks.non_negative("normalizer", normalizer)
+        checks.non_negative("normalizer", normalizer)
     elif normalizer.numel() != 1:
         raise ValueError(f"normalizer must be one number, but has shape {tuple(normalizer.shape)}")
 

@@ -7,9 +7,9 @@ from typing import Any, Callable, Iterable
 import torch
 from torch import Tensor, nn
 
-from pentad.ipu_losses._nll import Loss, call_loss, first
-from pentad.ipu_losses._paths import compute_dtype
-from pentad.ipu_losses._reduction import Reduction, check_reduction
+from pentad.ipu_losses._core.paths import compute_dtype
+from pentad.ipu_losses._core.reduction import Reduction, check_reduction
+from pentad.ipu_losses._graphcore.nll import Loss, call_loss, first
 
 
 def identity_loss(x: Tensor, reduction: Reduction = "none") -> Tensor:

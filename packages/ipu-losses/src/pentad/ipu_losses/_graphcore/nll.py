@@ -8,11 +8,11 @@ from typing import Any, Callable, Sequence
 import torch
 from torch import Tensor, nn
 
-from pentad.ipu_losses import _checks
-from pentad.ipu_losses._paths import compute_dtype, is_eager
-from pentad.ipu_losses._reduction import reduce
-from pentad.ipu_losses._softmax import weigh
-from pentad.ipu_losses._targets import flatten, resolve, take, zero_rows
+from pentad.ipu_losses._core import checks
+from pentad.ipu_losses._core.axes import flatten
+from pentad.ipu_losses._core.paths import compute_dtype, is_eager
+from pentad.ipu_losses._core.reduction import reduce
+from pentad.ipu_losses._core.targets import Rows, read_target, resolve, take, weigh, zero_rows
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -42,12 +42,12 @@ def weighted_nll_loss(
             "they must be equally long, and not empty"
         )
     flat, shape = flatten("log_preds", log_preds)
-    dtype, eager = compute_dtype(log_preds), is_eager(log_preds)
-    columns, factors = [], []
+    dtype, columns, factors = compute_dtype(log_preds), [], []
     for k, (label, weight) in enumerate(zip(labels, weights)):
         name = f"labels[{k}]"
-        _checks.integer(name, label)
-        rows = resolve(label, shape, flat.shape[1], -100, dtype, on_host=eager, name=name)
+        checks.integer(name, label)
+        checks.shape(name, label, shape)
+        rows = _rows(name, label, flat, shape, -100)
         assert rows.labels is not None
         columns.append(rows.labels)
         factors.append(zero_rows(_per_row(k, weight, flat, shape), rows.ignored).unsqueeze(1))
@@ -56,6 +56,14 @@ def weighted_nll_loss(
     # An ignored label reads class 0, which may hold NaN.
     picked = picked.masked_fill((shares == 0) & picked.isnan(), 0)
     return reduce(-weigh(shares, picked), "mean", flat.shape[0])
+
+
+def _rows(
+    name: str, labels: Tensor, flat: Tensor, shape: tuple[int, ...], ignore_index: int
+) -> Rows:
+    classes, dtype = flat.shape[1], compute_dtype(flat)
+    given = read_target(labels, shape, classes, min(1, len(shape)), dtype, name)
+    return resolve(given, classes, ignore_index, dtype, is_eager(flat), name)
 
 
 def _per_row(k: int, weight: Tensor | float, flat: Tensor, shape: tuple[int, ...]) -> Tensor:
@@ -102,12 +110,12 @@ def _class_weighted_nll(
 ) -> Tensor:
     """What `loss` computes, for PopTorch, which refuses class weights on built-in losses."""
     flat, shape = flatten("log_preds", log_preds)
-    rows = resolve(labels, shape, flat.shape[1], loss.ignore_index, flat.dtype, on_host=False)
+    rows = _rows("labels", labels, flat, shape, loss.ignore_index)
     assert rows.labels is not None
     weight = weight.to(flat.dtype)
     terms = weigh(take(weight, rows.labels), flat.gather(1, rows.labels))
     losses = -zero_rows(terms, rows.ignored).reshape(shape)
-    return reduce(losses, loss.reduction, rows.denominator(weight))
+    return reduce(losses, loss.reduction, rows.counts(weight).sum())
 
 
 class LabelSmoothing(nn.Module):
@@ -131,11 +139,20 @@ class LabelSmoothing(nn.Module):
 
     def __init__(self, loss: Loss | None = None, label_smoothing: float = 0.0) -> None:
         super().__init__()
-        _checks.fraction("label_smoothing", label_smoothing)
+        checks.fraction("label_smoothing", label_smoothing)
         if loss is not None and not callable(loss):
             raise TypeError(f"loss must be callable, not {type(loss).__name__}")
         self.loss = nn.NLLLoss(reduction="mean") if loss is None else loss
         self.label_smoothing = label_smoothing
+
+    @property
+    def class_loss(self) -> Loss:
+        """The wrapped loss, by the name that Graphcore's code has for it."""
+        return self.loss
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A module would be registered under the name, past any setter of the property.
+        super().__setattr__("loss" if name == "class_loss" else name, value)
 
     def classification_loss(self, output: Any, labels: Any) -> Tensor:
         """`(1 - e) * loss(output, labels)`. `output` may be a `(log_preds, coeffs)` pair."""
@@ -152,19 +169,12 @@ class LabelSmoothing(nn.Module):
             flat = flat.masked_fill(flat == -math.inf, 0)
         if labels is None or not isinstance(loss, (nn.NLLLoss, nn.CrossEntropyLoss)):
             return -e * flat.mean()
-        rows = resolve(
-            labels,
-            shape,
-            flat.shape[1],
-            loss.ignore_index,
-            flat.dtype,
-            on_host=is_eager(flat),
-            name="labels",
-        )
+        rows = _rows("labels", labels, flat, shape, loss.ignore_index)
         weight = None if loss.weight is None else loss.weight.to(flat.dtype)
         means = (flat if weight is None else weigh(weight, flat)).mean(1)
         losses = -e * zero_rows(means, rows.ignored).reshape(shape)
-        return reduce(losses, loss.reduction, rows.denominator(weight))
+        count = flat.shape[0] if rows.labels is None else rows.counts(weight).sum()
+        return reduce(losses, loss.reduction, count)
 
     def get_losses_list(self) -> list[Loss]:
         """The classification part, then the smoothing part if `e > 0`."""

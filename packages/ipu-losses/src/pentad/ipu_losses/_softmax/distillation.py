@@ -5,11 +5,19 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from pentad.ipu_losses import _checks, _kernel
-from pentad.ipu_losses._paths import Path, compute_dtype, is_fused
-from pentad.ipu_losses._reduction import Reduction, check_reduction, reduce
-from pentad.ipu_losses._softmax import drop_padding
-from pentad.ipu_losses._targets import Mixed, Rows, flatten, resolve, zero_rows
+from pentad.ipu_losses._core import checks, chunked
+from pentad.ipu_losses._core.axes import class_axis, to_rows, warn_if_last_axis_fits
+from pentad.ipu_losses._core.paths import Path, compute_dtype, is_fused
+from pentad.ipu_losses._core.reduction import Reduction, check_reduction, reduce
+from pentad.ipu_losses._core.targets import (
+    Mixed,
+    Rows,
+    drop_padding,
+    read_target,
+    resolve,
+    zero_rows,
+)
+from pentad.ipu_losses._torch_compat import warn
 
 
 def distillation_loss(
@@ -22,6 +30,7 @@ def distillation_loss(
     class_mask: Tensor | None = None,
     reduction: Reduction = "mean",
     normalizer: Tensor | float | None = None,
+    dim: int | None = None,
     path: Path = "auto",
 ) -> Tensor:
     """The divergence of a student from its teacher. At temperature `T`, a row loses
@@ -32,7 +41,7 @@ def distillation_loss(
     `cross_entropy`.
 
     Args:
-        student_logits: `[N, C]`, `[N, C, ...]` or `[C]`.
+        student_logits: `[N, C]`, `[N, C, ...]` or `[C]`; with `dim=-1`, `[..., C]`.
         teacher_logits: the same shape.
         temperature: `T`, above 0.
         target: class indices or a `Mixed`, read only to find the rows to ignore.
@@ -43,26 +52,34 @@ def distillation_loss(
         >>> distillation_loss(torch.zeros(1, 2), torch.tensor([[0.0, -torch.inf]]))
         tensor(0.6931)
     """
-    student, shape = flatten("student_logits", student_logits)
-    teacher, _ = flatten("teacher_logits", teacher_logits)
+    axis = class_axis("student_logits", student_logits, dim)
+    checks.floating("teacher_logits", teacher_logits)
     if student_logits.shape != teacher_logits.shape:
         raise ValueError(
             f"student_logits has shape {tuple(student_logits.shape)}, but teacher_logits has "
             f"{tuple(teacher_logits.shape)}"
         )
+    (student, shape), (teacher, _) = to_rows(student_logits, axis), to_rows(teacher_logits, axis)
     classes, dtype, fused = student.shape[1], compute_dtype(student), is_fused(path, student_logits)
     check_reduction(reduction, normalizer)
-    _checks.positive("temperature", temperature)
-    _checks.class_mask(class_mask, classes)
-    rows = Rows(student.shape[0])
+    checks.positive("temperature", temperature)
+    checks.class_mask(class_mask, classes)
+    rows = Rows()
     if target is not None:
-        rows = resolve(target, shape, classes, ignore_index, dtype, on_host=fused)
-    kernel = _DivergenceKernel(teacher.detach(), temperature, rows.ignored, class_mask, dtype)
-    losses = _kernel.run(kernel, student, fused).reshape(shape)
-    return reduce(losses, reduction, rows.denominator(), normalizer)
+        given = read_target(target, shape, classes, axis, dtype)
+        rows = resolve(given, classes, ignore_index, dtype, check=fused)
+    warn_if_last_axis_fits(student_logits, dim, None if rows.labels is None else shape, class_mask)
+    if classes == 1:
+        warn("There is one class, so both softmaxes are 1 and distillation_loss is always 0.")
+    divergence = _Divergence(teacher.detach(), temperature, rows.ignored, class_mask, dtype)
+    losses = chunked.run(divergence, student, fused)
+    count: Tensor | int = student.shape[0]
+    if rows.share is not None:
+        losses, count = losses * rows.share, rows.share.sum()
+    return reduce(losses.reshape(shape), reduction, count, normalizer)
 
 
-class _DivergenceKernel(_kernel.Kernel):
+class _Divergence(chunked.ChunkedLoss):
     by_row = ("teacher", "ignored")
 
     def __init__(

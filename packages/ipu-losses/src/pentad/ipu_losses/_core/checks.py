@@ -48,6 +48,13 @@ def per_class(name: str, tensor: Tensor | None, classes: int) -> None:
         )
 
 
+def shape(name: str, tensor: Tensor, expected: tuple[int, ...]) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tuple(tensor.shape) != expected:
+        raise ValueError(f"{name} has shape {tuple(tensor.shape)}, but must have {expected}")
+
+
 def class_mask(mask: Tensor | None, classes: int) -> None:
     per_class("class_mask", mask, classes)
     if mask is not None and mask.dtype != torch.bool:

@@ -1,27 +1,30 @@
-"""Runs a loss on either path. A loss is a `Kernel`: its formula, and its gradient by hand."""
+"""The fused path of a loss that has no kernel of its own: its gradient by hand, chunk by chunk."""
 
 from __future__ import annotations
 
 import abc
 import copy
-from typing import Any, Callable, ClassVar, Iterator, TypeVar
+from typing import Any, Callable, Iterator, TypeVar
 
 import torch
 from torch import Tensor
+
+from pentad.ipu_losses._core.paths import is_learned
+from pentad.ipu_losses._torch_compat import has_memory
 
 # Elements in a chunk. On a CPU it stays in cache between passes; on an accelerator it is large
 # enough to hide the cost of launching each pass.
 CPU_CHUNK = 1 << 19
 ACCELERATOR_CHUNK = 1 << 25
 
-_Self = TypeVar("_Self", bound="Kernel")
+_Self = TypeVar("_Self", bound="ChunkedLoss")
 
 
-class Kernel(abc.ABC):
+class ChunkedLoss(abc.ABC):
     """A loss over `[N, C]` logits, holding everything but the logits."""
 
     #: The attributes whose first axis is the rows.
-    by_row: ClassVar[tuple[str, ...]]
+    by_row: tuple[str, ...]
     dtype: torch.dtype
 
     @abc.abstractmethod
@@ -36,14 +39,10 @@ class Kernel(abc.ABC):
         """What `formula` gives, a chunk at a time."""
         return torch.cat([self.select(rows).formula(logits[rows]) for rows in chunks(logits)])
 
-    def start(self, logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor] | None]:
-        """`values`; and, if they left part of the gradient, what finishes it from the upstream."""
-        return self.values(logits), None
-
     def gradient(self, logits: Tensor, upstream: Tensor, out: Tensor) -> None:
         for rows in chunks(logits):
             chunk, result = logits[rows].to(self.dtype), out[rows]
-            work = result if out.dtype == self.dtype else torch.empty_like(chunk)
+            work = result if out.dtype == self.dtype else chunk.new_empty(chunk.shape)
             self.select(rows).chunk_gradient(chunk, upstream[rows], work)
             if work is not result:
                 result.copy_(work)
@@ -58,10 +57,6 @@ class Kernel(abc.ABC):
     def tensors(self) -> list[Tensor]:
         return [value for value in vars(self).values() if isinstance(value, Tensor)]
 
-    def is_learned(self) -> bool:
-        """Whether a target or a weight wants a gradient, which only `formula` can give it."""
-        return torch.is_grad_enabled() and any(t.requires_grad for t in self.tensors())
-
 
 def slices(total: int, most: int) -> Iterator[slice]:
     """Near-equal slices of at most `most` rows; one empty slice if there are no rows."""
@@ -74,35 +69,40 @@ def chunks(logits: Tensor) -> Iterator[slice]:
     return slices(logits.shape[0], max(1, budget // logits.shape[1]))
 
 
-def run(kernel: Kernel, logits: Tensor, fused: bool) -> Tensor:
-    if fused and not kernel.is_learned():
-        training = torch.is_grad_enabled() and logits.requires_grad
-        losses: Tensor = _Fused.apply(logits, kernel, training)  # type: ignore[no-untyped-call]
+def run(loss: ChunkedLoss, logits: Tensor, fused: bool) -> Tensor:
+    if fused and not is_learned(loss.tensors()):
+        losses: Tensor = _Fused.apply(logits, loss)  # type: ignore[no-untyped-call]
         return losses
-    return kernel.formula(logits)
+    return loss.formula(logits)
 
 
 class _Fused(torch.autograd.Function):
     """Allocates nothing of the logits' size but the gradient."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, kernel: Kernel, training: bool) -> Tensor:
-        ctx.kernel = kernel
-        # Saving the kernel's tensors lets autograd notice a target that is changed in place.
-        ctx.save_for_backward(logits, *kernel.tensors())
-        losses, ctx.finish = kernel.start(logits) if training else (kernel.values(logits), None)
-        return losses
+    def forward(ctx: Any, logits: Tensor, loss: ChunkedLoss) -> Tensor:
+        ctx.loss = loss
+        # Saving the loss's tensors lets autograd notice a target that is changed in place.
+        ctx.save_for_backward(logits, *loss.tensors())
+        return loss.values(logits)
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         logits = ctx.saved_tensors[0]
-        # It works in place, so another backward pass starts from the logits.
-        finish, ctx.finish = ctx.finish, None
-        if torch.is_grad_enabled():  # A second derivative may follow.
-            losses = ctx.kernel.formula(logits)
-            return torch.autograd.grad(losses, logits, upstream, create_graph=True)[0], None, None
-        if finish is not None:
-            return finish(upstream), None, None
+        if needs_formula(upstream):
+            return by_formula(ctx.loss.formula, logits, upstream), None
         gradient = logits.new_empty(logits.shape)
-        ctx.kernel.gradient(logits, upstream, gradient)
-        return gradient, None, None
+        ctx.loss.gradient(logits, upstream, gradient)
+        return gradient, None
+
+
+def needs_formula(upstream: Tensor) -> bool:
+    """Whether a backward pass is one that only autograd can do: of second order, or batched."""
+    return torch.is_grad_enabled() or not has_memory(upstream)
+
+
+def by_formula(formula: Callable[[Tensor], Tensor], logits: Tensor, upstream: Tensor) -> Tensor:
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        losses = formula(logits)
+    return torch.autograd.grad(losses, logits, upstream.expand(losses.shape), create_graph=again)[0]

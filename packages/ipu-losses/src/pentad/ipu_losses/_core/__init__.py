@@ -1,0 +1,1 @@
+"""What every loss shares: checks, targets, the choice of path, and the reduction."""

@@ -1,0 +1,1 @@
+"""The three names of Graphcore's image-training code, with its calling conventions."""

@@ -1,0 +1,1 @@
+"""The row kernels: one interface, and its back ends in C++, Triton and torch operators."""

@@ -1,0 +1,1 @@
+"""The losses that take each class as a question of its own."""

@@ -1,0 +1,1 @@
+"""The losses over a softmax of the classes."""
