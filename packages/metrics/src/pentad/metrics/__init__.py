@@ -4,12 +4,9 @@ from pentad.metrics import _legacy
 from pentad.metrics import functional as functional
 from pentad.metrics._aggregation._reductions import MaxMetric, MeanMetric, MinMetric, SumMetric
 from pentad.metrics._classification._labels._accuracy import Accuracy, HammingDistance
-from pentad.metrics._classification._labels._agreement import (
-    CohenKappa,
-    ConfusionMatrix,
-    ExactMatch,
-    MatthewsCorrCoef,
-)
+from pentad.metrics._classification._labels._agreement import CohenKappa, MatthewsCorrCoef
+from pentad.metrics._classification._labels._confusion_matrix import ConfusionMatrix
+from pentad.metrics._classification._labels._exact_match import ExactMatch
 from pentad.metrics._classification._labels._f_score import (
     DiceScore,
     F1Score,

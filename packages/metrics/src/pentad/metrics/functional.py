@@ -11,12 +11,9 @@ Examples:
 
 from pentad.metrics._aggregation._reductions import max_metric, mean_metric, min_metric, sum_metric
 from pentad.metrics._classification._labels._accuracy import accuracy, hamming_distance
-from pentad.metrics._classification._labels._agreement import (
-    cohen_kappa,
-    confusion_matrix,
-    exact_match,
-    matthews_corrcoef,
-)
+from pentad.metrics._classification._labels._agreement import cohen_kappa, matthews_corrcoef
+from pentad.metrics._classification._labels._confusion_matrix import confusion_matrix
+from pentad.metrics._classification._labels._exact_match import exact_match
 from pentad.metrics._classification._labels._f_score import (
     dice_score,
     f1_score,

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar, Unpack
+import numbers
+from typing import Any, ClassVar, Literal, Unpack
 
 import torch
 from torch import Tensor
@@ -12,25 +13,55 @@ from pentad.metrics._core import _inputs, _pytree
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
+from pentad.metrics._core._undefined import warn
 from pentad.metrics._statistics import _weighted_sums
+
+NanStrategy = Literal["error", "warn", "ignore", "disable"] | float
 
 
 class _Reduction(CatalogueMetric):
     _statistics: ClassVar[str] = "sum"
 
-    def __init__(self, **options: Unpack[Options]) -> None:
-        super().__init__((self._statistics,), **options)
+    def __init__(self, nan_strategy: NanStrategy = "error", **options: Unpack[Options]) -> None:
+        if isinstance(nan_strategy, str) or not isinstance(nan_strategy, numbers.Real):
+            _inputs.one_of("nan_strategy", nan_strategy, "error", "warn", "ignore", "disable")
+        strategy = () if nan_strategy == "error" else (nan_strategy,)
+        super().__init__((self._statistics, *strategy), **options)
+        self._nan_strategy = nan_strategy
 
     def forward(self, value: Data, weight: Data | None = None) -> Statistics:
         value = _inputs.tensor("value", value)
-        weight = _inputs.weights(weight, value.shape, value, self.validate)
+        if weight is not None:
+            weight = _inputs.tensor("weight", weight, value)
+        if self._nan_strategy not in ("error", "disable"):
+            value, weight = self._without_nan(value, weight)
+        checks = self.validate and self._nan_strategy != "disable"
+        weight = _inputs.weights(weight, value.shape, value, checks)
         if not value.numel():
             return ()
         statistics = self._reduce(value, weight)
-        if self.validate and math.isnan(statistics[0]):
-            _inputs.min_max("value", _inputs.zero_masked(value, weight))
+        if checks and math.isnan(statistics[0]):
+            if bool(_inputs.zero_masked(value, weight).isnan().any()):
+                raise ValueError("value holds NaN: fix it, mask it, or set nan_strategy")
             raise ValueError("value holds both infinities, whose sum is NaN")
         return statistics
+
+    def _without_nan(self, value: Tensor, given: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        weight = _inputs.weights(given, value.shape, value, False)
+        missing = (
+            value.isnan() if weight is None else value.isnan() & (weight != 0) | weight.isnan()
+        )
+        strategy = self._nan_strategy
+        if self.validate or strategy == "warn":
+            if not bool(missing.any()):
+                return value, weight
+            if strategy == "warn":
+                warn(f"{self.name} leaves out values that are NaN")
+        if isinstance(strategy, str):
+            return value, ~missing if weight is None else weight.masked_fill(missing, 0)
+        if weight is not None:
+            weight = weight.masked_fill(missing if self._like_torchmetrics else weight.isnan(), 1)
+        return value.double().masked_fill(missing, strategy), weight
 
     def _reduce(self, value: Tensor, weight: Tensor | None) -> Statistics:
         return _weighted_sums.total(_pytree.widen(value), weight)
@@ -38,6 +69,10 @@ class _Reduction(CatalogueMetric):
 
 class MeanMetric(_Reduction):
     """The weighted mean of all elements. Call it as `metric(value, weight=None)`.
+
+    Args:
+        nan_strategy: NaN is an `"error"`, is left out (`"ignore"`, or `"warn"` to say so), is
+            replaced by a number, or with `"disable"` reaches the result.
 
     Examples:
         >>> from pentad.metrics import MeanMetric
@@ -108,25 +143,49 @@ class MinMetric(_Extreme):
     _statistics, _sign = "min", -1
 
 
-def mean_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+def mean_metric(
+    value: Data,
+    nan_strategy: NanStrategy = "error",
+    *,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
     """`MeanMetric` of one batch."""
-    metric = MeanMetric(validate=validate)
+    metric = MeanMetric(nan_strategy, validate=validate)
     return tensor_of(metric, value=value, weight=weight)
 
 
-def sum_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+def sum_metric(
+    value: Data,
+    nan_strategy: NanStrategy = "error",
+    *,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
     """`SumMetric` of one batch."""
-    metric = SumMetric(validate=validate)
+    metric = SumMetric(nan_strategy, validate=validate)
     return tensor_of(metric, value=value, weight=weight)
 
 
-def max_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+def max_metric(
+    value: Data,
+    nan_strategy: NanStrategy = "error",
+    *,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
     """`MaxMetric` of one batch."""
-    metric = MaxMetric(validate=validate)
+    metric = MaxMetric(nan_strategy, validate=validate)
     return tensor_of(metric, value=value, weight=weight)
 
 
-def min_metric(value: Data, *, weight: Data | None = None, validate: bool = True) -> Tensor:
+def min_metric(
+    value: Data,
+    nan_strategy: NanStrategy = "error",
+    *,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
     """`MinMetric` of one batch."""
-    metric = MinMetric(validate=validate)
+    metric = MinMetric(nan_strategy, validate=validate)
     return tensor_of(metric, value=value, weight=weight)

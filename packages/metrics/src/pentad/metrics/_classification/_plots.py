@@ -64,16 +64,19 @@ def curves(
     names = _names(labels, len(first))
     figure, ax = _canvas(ax, title)
     for name, a, b in zip(names, first, second, strict=True):
+        x, y = (each.cpu().numpy() for each in ((a, b) if roc else (b, a)))
         if roc:
-            ax.plot(a.cpu(), b.cpu(), label=name)
+            area = f"AUC = {np.trapezoid(np.r_[0, y, 1], np.r_[0, x, 1]):.3f}"
         else:
-            ax.plot(b.cpu(), a.cpu(), label=name, drawstyle="steps-post")
+            area = f"AP = {-np.diff(x) @ np.nan_to_num(y[:-1]):.3f}"
+        label = area if labels is None and len(names) == 1 else f"{name} ({area})"
+        ax.plot(x, y, label=label, drawstyle="default" if roc else "steps-post")
     if roc:
         _diagonal(ax)
         ax.set(xlabel="false positive rate", ylabel="true positive rate")
     else:
         ax.set(xlabel="recall", ylabel="precision", xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-    if labels is not None or 1 < len(names) <= _MOST_ANNOTATED:
+    if labels is not None or len(names) <= _MOST_ANNOTATED:
         ax.legend(fontsize="small")
     return figure, ax
 

@@ -3,17 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from pentad.metrics._classification import _encodings
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._inputs import Batch, Data
 
 TaskName = Literal["binary", "multiclass", "multilabel"]
-Average = Literal["binary", "micro", "macro", "weighted", "none"] | None
+Average = Literal["binary", "micro", "macro", "weighted", "samples", "none"] | None
+Labels = Sequence[int] | Sequence[str] | None
+InputFormat = Literal["index", "one-hot"] | None
+
+
+class Rows(NamedTuple):
+    #: Targets are `[n]`, or `[n, L]` if multilabel, as is the weight. A sample's rows are together.
+    batch: Batch
+    #: That of the target before it was flattened.
+    shape: torch.Size
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +33,12 @@ class Task:
     size: int  # Classes, or labels.
     ignore_index: int | None
     logits: bool
+    auto: bool = False
+    #: What stands for each class in the data, if not its number.
+    names: tuple[Any, ...] | None = None
+    #: The classes that the value covers, in order, if `labels` was given.
+    chosen: tuple[int, ...] | None = None
+    input_format: str | None = None
 
     @classmethod
     def of(
@@ -34,7 +51,7 @@ class Task:
         kinds: tuple[str, ...] = ("binary", "multiclass", "multilabel"),
     ) -> Task:
         _inputs.one_of("task", task, *kinds)
-        _inputs.one_of("scores", scores, "probs", "logits")
+        _inputs.one_of("scores", scores, "probs", "logits", "auto")
         given = {"num_classes": num_classes, "num_labels": num_labels}
         needed = {"multiclass": "num_classes", "multilabel": "num_labels"}.get(task)
         for name, value in given.items():
@@ -48,49 +65,116 @@ class Task:
             size = _inputs.integer(needed, given[needed], 2 if task == "multiclass" else 1)
         if ignore_index is not None:
             ignore_index = _inputs.integer("ignore_index", ignore_index)
-        return cls(task, size, ignore_index, scores == "logits")
+        return cls(task, size, ignore_index, scores == "logits", scores == "auto")
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return self.kind, self.size, self.ignore_index
+        encoding = filter(None, (self.names, self.input_format))
+        return self.kind, self.size, self.ignore_index, *encoding
 
     @property
     def scale(self) -> str:
-        return "logits" if self.logits else "probs"
+        return "auto" if self.auto else "logits" if self.logits else "probs"
 
     def average(self, average: Average) -> str:
-        _inputs.one_of("average", average, "binary", "micro", "macro", "weighted", "none", None)
+        choices = "binary", "micro", "macro", "weighted", "samples", "none", None
+        _inputs.one_of("average", average, *choices)
         if average == "binary" and self.kind != "binary":
             raise ValueError(
                 f"task={self.kind!r} needs average: give 'micro', 'macro', 'weighted' or None"
             )
+        if average == "binary" and self.chosen not in (None, (0, 1)):
+            raise ValueError(f"labels={list(self.chosen or ())} needs an average over classes")
+        if average == "samples" and self.kind != "multilabel":
+            raise ValueError(f"average='samples' needs task='multilabel', not {self.kind!r}")
         return average or "none"
+
+    def with_labels(self, labels: Labels, selects: bool = False) -> Task:
+        """`labels` name the classes, in order. With `selects`, they may be some of them."""
+        if labels is None:
+            return self
+        given = tuple(labels.tolist() if hasattr(labels, "tolist") else labels)
+        if isinstance(labels, str) or not 0 < len(set(given)) == len(given) <= self.size:
+            raise ValueError(f"labels={labels!r} must list up to {self.size} different classes")
+        given = tuple(x.item() if isinstance(x, np.generic) else x for x in given)
+        if selects and all(isinstance(x, int) and 0 <= x < self.size for x in given):
+            return dataclasses.replace(self, chosen=tuple(map(int, given)))
+        if given == tuple(range(self.size)):
+            return self
+        if self.kind == "multilabel":
+            raise ValueError(f"labels={labels!r} cannot name the columns of a multilabel task")
+        if len(given) < self.size and not (selects and self.kind == "multiclass"):
+            raise ValueError(f"labels={labels!r} must name all {self.size} classes")
+        chosen = tuple(range(len(given))) if selects else None
+        return dataclasses.replace(self, names=given, chosen=chosen)
+
+    def with_format(self, input_format: InputFormat) -> Task:
+        if _inputs.one_of("input_format", input_format, "index", "one-hot", None) is None:
+            return self
+        if self.kind != "multiclass" or (self.names and input_format == "one-hot"):
+            raise ValueError(
+                f"input_format={input_format!r} needs task='multiclass', with numbered classes"
+            )
+        return dataclasses.replace(self, input_format=input_format)
 
     def rows(
         self, preds: Data, target: Data, weight: Data | None, validate: bool, labels: bool = False
-    ) -> Batch | None:
+    ) -> Rows | None:
         """A batch with its target checked, or None if it is empty.
 
-        Targets are `[n]`, or `[n, L]` if multilabel, as is the weight.
         With `labels`, integer `preds` are class labels. Otherwise all `preds` are scores.
         """
-        preds = _inputs.tensor("preds", preds)
-        target = _inputs.tensor("target", target, preds)
+        given, ignored = (preds, target), self.ignore_index
+        preds, target = self._tensors(preds, target, labels)
         if not preds.numel() and not target.numel():
             return None
-        by_class = self.kind == "multiclass" and (preds.is_floating_point() or not labels)
-        self._check_shapes(preds, target, by_class)
-        weight = _inputs.weights(weight, target.shape, preds, validate)
-        weight = _inputs.ignoring(weight, target, self.ignore_index)
-
+        if self.input_format == "one-hot":
+            preds, target = _encodings.from_one_hot(preds, target, self.size, ignored)
+        is_coded = self.names is not None or self.input_format == "one-hot"
+        if is_coded and ignored is not None:
+            ignored = _encodings.IGNORED
         multilabel = self.kind == "multilabel"
+        by_class = self.kind == "multiclass" and (preds.is_floating_point() or not labels)
+        if by_class and target.dim() == preds.dim():
+            target = _inputs.squeezed(target, (*preds.shape[:1], *preds.shape[2:]))
+        elif not by_class and target.dim() != preds.dim():
+            preds, target = _inputs.aligned(preds, target, keeps_axis=multilabel)
+        self._check_shapes(preds, target, by_class)
+        shape = target.shape
+        weight = _inputs.weights(weight, shape, preds, validate)
+        weight = _inputs.ignoring(weight, target, ignored)
+
         preds, target = self._flat(preds, by_class or multilabel), self._flat(target, multilabel)
         if weight is not None:
             weight = self._flat(weight, multilabel)
             preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
         if validate:
+            if is_coded:
+                _encodings.check_codes("target", target, given[1], self.names)
+                if labels and not preds.is_floating_point():
+                    _encodings.check_codes("preds", preds, given[0], self.names)
             _inputs.check_labels("target", target, 2 if multilabel else self.size)
-        return Batch(preds, target.long(), weight)
+        return Rows(Batch(preds, target.long(), weight), shape)
+
+    def probabilities(self, scores: Tensor, logits: bool) -> Tensor:
+        """The float64 probabilities of flat rows of scores."""
+        scores = scores.double()
+        if not logits:
+            return scores
+        return scores.softmax(1) if self.kind == "multiclass" else scores.sigmoid()
+
+    def _tensors(self, preds: Any, target: Any, labels: bool) -> tuple[Tensor, Tensor]:
+        if self.names is not None:
+            target = _encodings.from_names(target, self.names, self.size, self.ignore_index)
+            if labels and not _encodings.is_scores(preds):
+                preds = _encodings.from_names(preds, self.names, self.size, None)
+        elif _inputs.strings(target) is not None:
+            raise ValueError(
+                "target holds strings: name the classes with labels=, in the order of the scores' "
+                "columns, or as [negative, positive]"
+            )
+        preds = _inputs.tensor("preds", preds)
+        return preds, _inputs.tensor("target", target, preds)
 
     def _check_shapes(self, preds: Tensor, target: Tensor, by_class: bool) -> None:
         if by_class:
@@ -99,7 +183,8 @@ class Task:
                 raise ValueError(
                     f"preds has shape {tuple(preds.shape)}, but scores for num_classes={self.size} "
                     f"and a target of shape {tuple(target.shape)} have shape {expected}, with the "
-                    "classes on dim 1. Predicted labels need an integer dtype"
+                    "classes on dim 1. Predicted labels need an integer dtype, and "
+                    "one-hot targets input_format='one-hot'"
                 )
             return
         _inputs.same_shape("preds", preds, target)
@@ -116,72 +201,13 @@ class Task:
             return values.reshape(-1)
         return values.movedim(min(1, values.dim() - 1), -1).reshape(-1, self.size)
 
-    def check_scores(self, preds: Tensor) -> None:
-        """For metrics to which the scale of a score matters."""
-        if self.logits:
-            _inputs.min_max("preds", preds)
-        else:
-            _inputs.check_probabilities(preds)
 
-
-@dataclasses.dataclass(frozen=True)
-class DecisionRule:
-    """How scores become labels."""
-
-    task: Task
-    threshold: float = 0.5
-    top_k: int = 1
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.threshold <= 1:
-            raise ValueError(
-                f"threshold={self.threshold} is outside [0, 1]: it is a probability, for logits too"
-            )
-        multiclass = self.task.kind == "multiclass"
-        if multiclass and self.threshold != 0.5:
-            raise ValueError(f"threshold={self.threshold} has no meaning for task='multiclass'")
-        if _inputs.integer("top_k", self.top_k, 1) > (self.task.size if multiclass else 1):
-            raise ValueError(
-                f"top_k={self.top_k} needs task='multiclass', with at least that many classes"
-            )
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        if self.task.kind == "multiclass":
-            return *self.task.key, self.top_k
-        return *self.task.key, float(self.threshold), self.task.scale
-
-    def rows(self, preds: Data, target: Data, weight: Data | None, validate: bool) -> Batch | None:
-        """A batch whose `preds` are labels."""
-        task = self.task
-        batch = task.rows(preds, target, weight, validate, labels=True)
-        if batch is None:
-            return None
-        preds, target, weight = batch
-        if not preds.is_floating_point():
-            if self.top_k > 1:
-                raise ValueError(f"top_k={self.top_k} needs scores, but preds holds integer labels")
-            if validate:
-                _inputs.check_labels("preds", preds, 2 if task.kind == "multilabel" else task.size)
-            return batch
-        if task.kind != "multiclass":
-            if validate:
-                task.check_scores(preds)
-            return Batch(self._is_positive(preds).long(), target, weight)
-        if validate:
-            _inputs.min_max("preds", preds)
-        if self.top_k == 1:
-            return Batch(top_class(preds), target, weight)
-        # A miss goes to the class that `_rank` puts first, which cannot be the target.
-        best = task.size - 1 - top_class(preds.flip(1))
-        return Batch(torch.where(_rank(preds, target) < self.top_k, target, best), target, weight)
-
-    def _is_positive(self, scores: Tensor) -> Tensor:
-        cut = self.threshold
-        if self.task.logits:
-            cut = math.log(cut / (1 - cut)) if 0 < cut < 1 else math.copysign(math.inf, cut - 0.5)
-        # torch rounds a number to the tensor's dtype before it compares them.
-        return (scores if cut in (0, 0.5) else scores.double()) > cut
+def check_scores(preds: Tensor, logits: bool) -> None:
+    """For metrics to which the scale of a score matters."""
+    if logits:
+        _inputs.min_max("preds", preds)
+    else:
+        _inputs.check_probabilities(preds)
 
 
 def top_class(scores: Tensor) -> Tensor:
@@ -189,10 +215,3 @@ def top_class(scores: Tensor) -> Tensor:
     if scores.is_cpu and scores.element_size() >= 4 and scores.is_contiguous():
         return torch.from_numpy(scores.numpy().argmax(1))  # Vectorized, unlike torch's on a CPU.
     return scores.max(1).indices
-
-
-def _rank(scores: Tensor, target: Tensor) -> Tensor:
-    """How many classes precede the true one. As in scikit-learn, the higher class wins a tie."""
-    own = scores.gather(1, target[:, None])
-    later = torch.arange(scores.shape[1], device=scores.device) > target[:, None]
-    return ((scores > own) | ((scores == own) & later)).sum(1)

@@ -12,8 +12,9 @@ from typing import Any, ClassVar, TypedDict
 import numpy as np
 import torch
 
-from pentad.metrics._core import _pytree, _stages
+from pentad.metrics._core import _layout, _pytree, _stages
 from pentad.metrics._core._conversion import TensorMetric
+from pentad.metrics._core._options import FixedOptions
 from pentad.metrics._core._running_total import Parts
 from pentad.metrics._core._undefined import undefined
 from pentad.metrics._torch_compat import has_forward_hooks, has_forward_pre_hooks
@@ -31,6 +32,7 @@ class Options(TypedDict, total=False):
     name: str
     reduce_group: Any
     sync_on_step: bool
+    sync_on_compute: bool
 
 
 def snake_case(name: str) -> str:
@@ -39,7 +41,7 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
-class CatalogueMetric(TensorMetric):
+class CatalogueMetric(FixedOptions, TensorMetric):
     """A metric whose `forward` checks its own arguments, and returns fresh, detached statistics.
 
     Args:
@@ -58,6 +60,7 @@ class CatalogueMetric(TensorMetric):
         name: str | None = None,
         reduce_group: Any = None,
         sync_on_step: bool = False,
+        sync_on_compute: bool = True,
         **unknown: Any,
     ) -> None:
         if unknown:
@@ -65,8 +68,12 @@ class CatalogueMetric(TensorMetric):
             taken = ", ".join(dict.fromkeys([*own, *Options.__annotations__]))
             raise TypeError(f"{type(self).__name__} takes no {min(unknown)}=; it takes {taken}")
         name = name or snake_case(type(self).__name__)
-        super().__init__(name, reduce_group, sync_on_step=sync_on_step)
+        super().__init__(
+            name, reduce_group, sync_on_step=sync_on_step, sync_on_compute=sync_on_compute
+        )
         self._key, self.validate = key, validate
+        #: Where TorchMetrics and the oracle follow different conventions, take the former's.
+        self._like_torchmetrics = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -77,7 +84,22 @@ class CatalogueMetric(TensorMetric):
 
     @property
     def statistics_key(self) -> Hashable | None:
-        return (*self._key, self.validate) if self._is_direct() else None
+        is_shared = self._is_direct() and not self._overrides_update
+        return (*self._key, self.validate) if is_shared else None
+
+    def _follow_torchmetrics(self) -> None:
+        """What `compat` calls on a new metric."""
+        self._like_torchmetrics, self._key = True, (*self._key, "as in TorchMetrics")
+
+    def _check_statistics(self, statistics: Any) -> None:
+        if not isinstance(statistics, tuple):
+            _layout.damaged(f"its statistics are a {type(statistics).__name__}, not a tuple")
+        if statistics and self._has_stock_stages:
+            self._check_layout(statistics)
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        """Refuses saved statistics of another form. By default they are a sum and its weight."""
+        _layout.check(statistics, _layout.real(), _layout.Leaf())
 
     @abc.abstractmethod
     def _value(self, *statistics: Any) -> Any:
@@ -110,6 +132,10 @@ class CatalogueMetric(TensorMetric):
     def _result_dtype(self) -> torch.dtype:
         return torch.float64 if self.dtype == torch.float64 else torch.float32
 
+    def _allows_float32(self) -> bool:
+        """Whether blocks of a large float32 batch may be summed in float32, to within 1e-6."""
+        return self.dtype != torch.float64
+
     def _cast(self, value: Any) -> Any:
         if isinstance(value, float) and abs(value) < 1e38:  # Beyond that, it may refuse to round.
             return torch.scalar_tensor(value, dtype=self._result_dtype(), device=self._device)
@@ -125,18 +151,17 @@ class CatalogueMetric(TensorMetric):
             return super()._parts_of_batch(args, kwargs)
         statistics = self.forward(*args, **kwargs)
         lead = statistics[0] if statistics else None
-        if isinstance(lead, torch.Tensor) and lead.device == self._statistics_device:
+        is_numbers = isinstance(lead, float)  # The rest of such statistics are numbers too.
+        if is_numbers or (
+            isinstance(lead, torch.Tensor) and lead.device == self._statistics_device
+        ):
             return [statistics]
         return [_pytree.move(statistics, self._statistics_device)]
 
     def _step(self, activity: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if self.sync_on_step or not self._is_direct():
             return super()._step(activity, args, kwargs)
-        batch = self._parts_of_batch(args, kwargs)
-        total = self._fold(self._running_total.parts, batch)
-        value = self._value_of_parts(batch) if activity == "call" else None
-        self._running_total.replace(total)
-        return value
+        return self._add_parts(activity, self._parts_of_batch(args, kwargs))
 
     def _value_of_parts(self, parts: Parts, between: Any = None) -> Any:
         if between or not self._has_stock_stages:

@@ -6,6 +6,7 @@ not every merge is a sum.
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch.distributed as dist
 
 from pentad.metrics._core import _pytree
 from pentad.metrics._core._running_total import Parts
+from pentad.metrics._core._undefined import warn
 
 
 class AllGathered(list[Any]):
@@ -59,7 +61,9 @@ class CrossRankReader:
         if not self.is_distributed():
             return parts
         if aggregate is None:
-            return [part for rank in ddp_sync(parts) for part in rank]
+            ranks = ddp_sync(parts)
+            _warn_of_copies(ranks)
+            return [part for rank in ranks for part in rank]
         own = aggregate(*_pytree.snapshot(parts)) if parts else None
         return [part for part in per_rank(ddp_sync(own), own) if part is not None]
 
@@ -68,7 +72,7 @@ class CrossRankReader:
         found: list[Any] = [None] * dist.get_world_size(self.process_group)
         sent = _pytree.map_leaves(_on_host, statistics)
         # Outside inference mode, since gloo's own threads write to the buffers.
-        with torch.inference_mode(False):
+        with torch.inference_mode(False), _as_current(device):
             dist.all_gather_object(found, (signature, sent), group=self.process_group)
         signatures, gathered = zip(*found, strict=True)
         for rank, other in enumerate(signatures):
@@ -78,6 +82,21 @@ class CrossRankReader:
                     "all ranks must read the same metrics, in the same order"
                 )
         return AllGathered(_pytree.move(each, device) for each in gathered)
+
+
+def _as_current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """NCCL sends objects through the current GPU, which need not be the metric's."""
+    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
+
+
+def _warn_of_copies(ranks: list[Parts]) -> None:
+    if all(_pytree.equal(ranks[0], other) for other in ranks[1:]) and _pytree.leaves(ranks[0]):
+        warn(
+            f"all {len(ranks)} ranks hold identical statistics, so each sample may be counted "
+            "once a rank. After gather_for_metrics, pass sync_on_compute=False; under tensor "
+            "parallelism, pass the data-parallel group as reduce_group",
+            UserWarning,
+        )
 
 
 def per_rank(synced: Any, own: Any) -> list[Any]:

@@ -8,8 +8,10 @@ from torch import Tensor
 
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import CatalogueMetric
+from pentad.metrics._torch_compat import eager
 
 
+@eager
 def value_of(metric: CatalogueMetric, **batch: Any) -> Any:
     """A new metric's value of one batch, on this rank alone and on the first argument's device."""
     first = next(iter(batch.values()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import numbers
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from torch import Tensor
 from pentad.metrics._core import _pytree
 
 Data: TypeAlias = Tensor | ArrayLike
-Scores = Literal["probs", "logits"]
+Scores = Literal["probs", "logits", "auto"]
 
 
 class Batch(NamedTuple):
@@ -63,8 +64,54 @@ def pair(preds: Data, target: Data) -> tuple[Tensor, Tensor]:
     """Two tensors of one shape."""
     preds = tensor("preds", preds)
     target = tensor("target", target, preds)
-    same_shape("preds", preds, target)
+    if preds.shape != target.shape:
+        preds, target = aligned(preds, target)
+        same_shape("preds", preds, target)
     return preds, target
+
+
+def aligned(a: Tensor, b: Tensor, keeps_axis: bool = False) -> tuple[Tensor, Tensor]:
+    """Both in one shape, if they differ as `squeezed` allows."""
+    x, y = squeezed(a, b.shape), squeezed(b, a.shape)
+    if keeps_axis and x.shape == y.shape and x.dim() == 1:
+        return x[:, None], y[:, None]
+    return x, y
+
+
+def squeezed(values: Tensor, shape: Sequence[int]) -> Tensor:
+    """`values` without its last or its second axis, if that has length 1 and the rest is `shape`.
+
+    So a column `(N, 1)` stands beside `(N,)`, and one channel `(N, 1, H, W)` beside `(N, H, W)`.
+    """
+    if values.dim() == len(shape) + 1:
+        for axis in (-1, min(1, len(shape))):
+            if (found := values.squeeze(axis)).shape == tuple(shape):
+                return found
+    return values
+
+
+def strings(value: Any) -> Any:
+    """`value` as an array of objects if it holds strings, and else None."""
+    if (
+        isinstance(value, Tensor)
+        or getattr(getattr(value, "dtype", None), "kind", "O") not in "OUT"
+    ):
+        return None
+    items = value if isinstance(value, (str, list, tuple)) else np.asarray(value).tolist()
+    if any(isinstance(item, str) for item in _pytree.leaves(items)):
+        return np.array(items, object)
+    return None
+
+
+def identifiers(name: str, value: Any, beside: Tensor | None = None) -> Tensor:
+    """A tensor of ids. A string becomes its 64-bit hash, which is the same in every process."""
+    if (texts := strings(value)) is not None:
+        hashes = {
+            text: int.from_bytes(hashlib.blake2b(str(text).encode()).digest()[:8], signed=True)
+            for text in set(texts.flat)
+        }
+        value = np.array([hashes[text] for text in texts.flat], np.int64).reshape(texts.shape)
+    return tensor(name, value, beside)
 
 
 def real_pair(preds: Data, target: Data, weight: Data | None, validate: bool) -> Batch:
@@ -90,7 +137,8 @@ def weights(
     """A weight for each element of `shape`, from one per element, per row or for the batch."""
     if weight is None:
         return None
-    given = tensor("weight", weight, beside)
+    given = squeezed(tensor("weight", weight, beside), shape)
+    given = given if given.shape == tuple(shape) else squeezed(given, shape[:1])
     allowed = dict.fromkeys((tuple(shape), tuple(shape[:1]), ()))
     if tuple(given.shape) not in allowed:
         raise ValueError(

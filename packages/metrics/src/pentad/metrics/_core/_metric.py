@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 from pentad.metrics import _legacy
-from pentad.metrics._core import _pytree, _stages
+from pentad.metrics._core import _compiled, _layout, _pytree, _stages
 from pentad.metrics._core._device_dtype import DeviceDtypeModule
 from pentad.metrics._core._distributed import CrossRankReader, per_rank
-from pentad.metrics._core._running_total import Parts, RunningTotal
+from pentad.metrics._core._running_total import Parts, RunningTotal, saved_parts
 from pentad.metrics._core._stages import Arguments, keep
 from pentad.metrics._core._undefined import undefined
-from pentad.metrics._torch_compat import Conversion
+from pentad.metrics._torch_compat import REPLICAS_TURN, Conversion, eager
 
 
 class Metric(DeviceDtypeModule, abc.ABC):
@@ -32,6 +32,8 @@ class Metric(DeviceDtypeModule, abc.ABC):
         name: what warnings, plots and collections call it.
         reduce_group: the process group that a read all-gathers over; by default, all ranks.
         sync_on_step: a call returns the value of all ranks' batches. All must then call in step.
+        sync_on_compute: with False, a read covers this rank alone. That is for batches which hold
+            all ranks' samples already, as after Accelerate's `gather_for_metrics`.
 
     Examples:
         >>> import torch
@@ -47,18 +49,32 @@ class Metric(DeviceDtypeModule, abc.ABC):
         (tensor(1.), tensor(0.), tensor(0.7500))
     """
 
+    #: Whether a greater value is a better one; None if neither is.
+    higher_is_better: bool | None = None
     _keeps_batches: ClassVar[bool] = False
+    _overrides_update: ClassVar[bool] = False
 
-    def __init__(self, name: str, reduce_group: Any = None, *, sync_on_step: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        reduce_group: Any = None,
+        *,
+        sync_on_step: bool = False,
+        sync_on_compute: bool = True,
+    ) -> None:
         super().__init__()
-        self.name, self.sync_on_step = name, sync_on_step
+        self.name, self.sync_on_step, self.sync_on_compute = name, sync_on_step, sync_on_compute
+        self._handle, self._is_in_update = _compiled.new_handle(self), False
         self._cross_rank = CrossRankReader(reduce_group)
         self._activity = "read"
         self._running_total = RunningTotal()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _stages.prepare_subclass(cls)
+        _stages.prepare_compute(cls)
+        cls._overrides_update = cls.update is not Metric.update
+        if cls._overrides_update:
+            cls.update = _stages.noting_entry(cls.update)  # type: ignore[method-assign]
         cls._keeps_batches = _stages.depth(cls, "aggregate") < _stages.depth(cls, "merge")
 
     @property
@@ -115,24 +131,28 @@ class Metric(DeviceDtypeModule, abc.ABC):
         return _pytree.add(a, b)
 
     @staticmethod
-    @_stages.guard_compute
     def compute(self: Any, data: Any, output: Any) -> Any:
-        """Turns statistics into the value. On a read, `data` is None."""
+        """Turns statistics into the value; on a read, `data` is None. `compute()` is `value()`."""
         return output
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Adds a batch to the running total, and returns that batch's own value."""
-        return self._step("call", args, kwargs)
+        return self._run("call", args, kwargs)
 
     def update(self, *args: Any, **kwargs: Any) -> None:
         """Adds a batch to the running total. A batch that is refused leaves it as it was."""
-        self._step("update", args, kwargs)
+        if not (
+            torch.compiler.is_compiling() and _compiled.record_update(self._handle, args, kwargs)
+        ):
+            self._run("update", args, kwargs)
 
+    @eager
     def value(self) -> Any:
         """The value of all batches on all ranks. Every rank must call it; it changes nothing."""
         return self._value_of_parts(self._all_ranks_parts())
 
     @property
+    @eager
     def aggregated(self) -> Any:
         """`value()`, after which the metric starts afresh."""
         before = self._running_total.parts
@@ -142,17 +162,37 @@ class Metric(DeviceDtypeModule, abc.ABC):
             self._running_total.replace(before)
             raise
 
+    @eager
     def reset(self) -> None:
         """Forgets all batches."""
         self._running_total.replace([])
 
+    def clone(self, prefix: str | None = None, postfix: str | None = None) -> Self:
+        """A deep copy, with its running total, whose `name` stands between these two."""
+        twin = copy.deepcopy(self)
+        twin.name = f"{prefix or ''}{self.name}{postfix or ''}"
+        return twin
+
+    @eager
     def running_total(self) -> dict[str, Any]:
         """This rank's statistics so far, for `torch.save`. They are no part of `state_dict`."""
         return self._running_total.save(self._signature())
 
     def load_running_total(self, *totals: dict[str, Any]) -> None:
         """Replaces this rank's statistics with the merge of these `running_total()` results."""
-        self._running_total.load(totals, self._signature(), self._statistics_device, self._fold)
+        saved = [saved_parts(total, self._signature()) for total in totals]
+        for parts in saved:
+            self._check_parts(parts)
+        self._running_total.load(saved, self._statistics_device, self._fold)
+
+    def _check_parts(self, parts: Any) -> None:
+        if not isinstance(parts, list) or (len(parts) > 1 and not self._keeps_batches):
+            _layout.damaged("its statistics are not a list of one")
+        for statistics in parts:
+            self._check_statistics(statistics)
+
+    def _check_statistics(self, statistics: Any) -> None:
+        """Refuses saved statistics that no batches could have given, as far as that is known."""
 
     def _convert(self, value: Any) -> Any:
         return value
@@ -178,6 +218,41 @@ class Metric(DeviceDtypeModule, abc.ABC):
         """A batch as a running total of its own."""
         return [_pytree.snapshot(self._run_forward(args, kwargs)[1])]
 
+    def _parts_of_update(self, args: Any, kwargs: dict[str, Any]) -> Parts:
+        """What `update` would add, a subclass's own too. The running total stays as it is."""
+        if not self._overrides_update:
+            return self._parts_of_batch(args, kwargs)
+        before = self._running_total.parts
+        self._running_total.replace([])
+        try:
+            self.update(*args, **kwargs)
+            return self._running_total.parts
+        finally:
+            self._running_total.replace(before)
+
+    @eager
+    def _run(self, activity: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        if self._original is not None:
+            with REPLICAS_TURN:
+                if self._is_in_update:  # The replica has run the subclass's `update` already.
+                    return self._original._step(activity, args, kwargs)
+                return self._original._run(activity, args, kwargs)
+        if activity == "call" and self._overrides_update and not self._is_in_update:
+            return self._add_parts(activity, self._parts_of_update(args, kwargs))
+        return self._step(activity, args, kwargs)
+
+    def _add_parts(self, activity: str, batch: Parts) -> Any:
+        total, value = self._fold(self._running_total.parts, batch), None
+        if activity == "call":
+            if self.sync_on_step and self._cross_rank.is_distributed():
+                ranks = self._cross_rank.all_gather(
+                    self._signature(), batch, self._statistics_device
+                )
+                batch = [part for rank in ranks for part in rank]
+            value = self._value_of_parts(batch)
+        self._running_total.replace(total)
+        return value
+
     def _step(self, activity: str, args: Any, kwargs: dict[str, Any]) -> Any:
         before = self._running_total.parts
         try:
@@ -194,6 +269,8 @@ class Metric(DeviceDtypeModule, abc.ABC):
             self.__dict__["_activity"] = "read"
 
     def _all_ranks_parts(self) -> Parts:
+        if not self.sync_on_compute:
+            return self._running_total.parts
         aggregate = None if type(self).ddp_sync is Metric.ddp_sync else self.aggregate
         return self._cross_rank.read(self._running_total.parts, self.ddp_sync, aggregate)
 
@@ -233,15 +310,19 @@ class Metric(DeviceDtypeModule, abc.ABC):
         if self._statistics_device != before:
             self._running_total.move(self._statistics_device)
 
-    def _on_shallow_copy(self) -> None:
-        self._running_total = copy.copy(self._running_total)
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: x for name, x in super().__getstate__().items() if name != "_handle"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         _legacy.upgrade_attributes(self)
+        self._handle = _compiled.new_handle(self)
 
     def __copy__(self) -> Self:
         twin = type(self).__new__(type(self))
         twin.__setstate__(self.__getstate__())
-        twin._on_shallow_copy()
+        twin._running_total = copy.copy(self._running_total)
         return twin
+
+
+_stages.prepare_compute(Metric)

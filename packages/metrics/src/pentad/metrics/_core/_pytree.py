@@ -71,7 +71,7 @@ def to_array(value: Any) -> Any:
     """Tensors and numbers as arrays; anything else as it is."""
     if not isinstance(value, Tensor):
         return np.asarray(value) if isinstance(value, NUMERIC) else value
-    if value.is_floating_point() and value.element_size() < 4 and value.dtype != torch.float16:
+    if value.element_size() < 4 and value.is_floating_point() and value.dtype != torch.float16:
         value = value.float()  # NumPy has no bfloat16 or float8.
     return value.numpy(force=True)
 
@@ -92,3 +92,19 @@ def snapshot(tree: Any) -> Any:
 
 def move(tree: Any, device: torch.device | str) -> Any:
     return map_leaves(lambda x: x.to(device) if isinstance(x, Tensor) else x, tree)
+
+
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def equal(a: Any, b: Any) -> bool:
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(equal(a[key], b[key]) for key in a)
+    if isinstance(a, (tuple, list)) and isinstance(b, (tuple, list)):
+        return len(a) == len(b) and all(map(equal, a, b))
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return a.dtype == b.dtype and torch.equal(a, b)
+    return type(a) is type(b) and bool(np.array_equal(a, b))

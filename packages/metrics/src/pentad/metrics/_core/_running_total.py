@@ -45,13 +45,14 @@ class RunningTotal:
         statistics = _pytree.snapshot(_pytree.move(self.parts, "cpu"))
         return {"format": FORMAT_VERSION, "metric": signature, "statistics": statistics}
 
-    def load(self, saved: Iterable[Any], signature: str, device: torch.device, fold: Fold) -> None:
-        """Becomes the merge of some results of `save`, or stays as it is if one is refused."""
-        found = [_pytree.move(_pytree.snapshot(_checked(x, signature)), device) for x in saved]
+    def load(self, saved: Iterable[Parts], device: torch.device, fold: Fold) -> None:
+        """Becomes the merge of some saved parts, or stays as it is if they do not merge."""
+        found = [_pytree.move(_pytree.snapshot(parts), device) for parts in saved]
         self.replace(functools.reduce(fold, found, []))
 
 
-def _checked(total: Any, signature: str) -> Parts:
+def saved_parts(total: Any, signature: str) -> Parts:
+    """The parts in a result of `RunningTotal.save`."""
     if not isinstance(total, dict) or "format" not in total:
         raise ValueError(f"expected what running_total() returns, but got {type(total).__name__}")
     if total["format"] != FORMAT_VERSION:

@@ -31,25 +31,40 @@ def depth(cls: type, name: str) -> int:
     return next(index for index, base in enumerate(cls.__mro__) if name in vars(base))
 
 
-def guard_compute(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def compute(*args: Any, **kwargs: Any) -> Any:
-        if not args and not kwargs:
-            raise TypeError(
-                "compute(self, data, output) is the stage that turns statistics into a value. "
-                "To read the running total, call metric.value(), or take metric.aggregated"
-            )
-        return function(*args, **kwargs)
+class ComputeStage(staticmethod):  # type: ignore[type-arg]
+    """The static stage `compute`, which on a metric and without arguments is `value()`."""
 
-    return compute
+    def __get__(self, metric: Any, owner: type | None = None) -> Any:
+        if metric is None:
+            return self.__func__
+        return functools.partial(_compute_or_read, self.__func__, metric)
 
 
-def prepare_subclass(cls: Any) -> None:
-    own = vars(cls).get("compute")
-    if isinstance(own, staticmethod):
-        cls.compute = staticmethod(guard_compute(own.__func__))
-    elif inspect.isfunction(own):
+def _compute_or_read(stage: Callable[..., Any], metric: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return stage(*args, **kwargs) if args or kwargs else metric.value()
+
+
+def prepare_compute(cls: Any) -> None:
+    found = inspect.getattr_static(cls, "compute")
+    if type(found) is staticmethod:
+        cls.compute = ComputeStage(found.__func__)
+    elif inspect.isfunction(vars(cls).get("compute")):
         raise TypeError(
             f"{cls.__name__}.compute must be a @staticmethod of (self, data, output), where "
-            "output holds the statistics that forward() returns; value() reads the total"
+            "output holds the statistics that forward() returns. For a metric in TorchMetrics' "
+            "form, subclass pentad.metrics.compat.Metric"
         )
+
+
+def noting_entry(update: Callable[..., Any]) -> Callable[..., Any]:
+    """A subclass's `update`, which notes that it runs, so that a call within it skips it."""
+
+    @functools.wraps(update)
+    def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before, self._is_in_update = self._is_in_update, True
+        try:
+            return update(self, *args, **kwargs)
+        finally:
+            self._is_in_update = before
+
+    return noted

@@ -9,16 +9,17 @@ from typing import Any, Unpack
 import numpy as np
 from torch import Tensor
 
-from pentad.metrics._core import _inputs
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core import _inputs, _layout
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, real_pair
 from pentad.metrics._image._data_range import DataRange, clamped, parse_data_range
+from pentad.metrics._image._reduction import ImageMetric, Reduction
 from pentad.metrics._statistics import _blockwise, _weighted_sums
 from pentad.metrics._statistics._blockwise import difference
 
 
-class PeakSignalNoiseRatio(CatalogueMetric):
+class PeakSignalNoiseRatio(ImageMetric):
     """`10 log(data_range^2 / MSE)`, for the mean squared error over all pixels of the data set.
 
     Args:
@@ -27,6 +28,7 @@ class PeakSignalNoiseRatio(CatalogueMetric):
         base: that of the logarithm.
         dim: takes the error over these axes only, and the mean of the ratios over the others:
             `(1, 2, 3)` gives the mean PSNR of the images. It cannot include the batch's axis.
+        reduction: with `dim`, the mean of those ratios, their `"sum"`, or each one (`"none"`).
 
     Examples:
         >>> from pentad.metrics import PeakSignalNoiseRatio
@@ -40,13 +42,16 @@ class PeakSignalNoiseRatio(CatalogueMetric):
         base: float = 10.0,
         *,
         dim: int | Sequence[int] | None = None,
+        reduction: Reduction = "elementwise_mean",
         **options: Unpack[Options],
     ) -> None:
         width, ends = parse_data_range(data_range)
         axes = None if dim is None else tuple(dim) if isinstance(dim, Sequence) else (dim,)
         if _inputs.positive("base", base) == 1 or axes == ():
             raise ValueError(f"base={base} must not be 1, and dim={dim} must not be empty")
-        super().__init__(("psnr", ends, axes), **options)
+        if axes is None and reduction != "elementwise_mean":
+            raise ValueError(f"reduction={reduction!r} needs dim, such as (1, 2, 3) for each image")
+        super().__init__(("psnr", ends, axes), reduction, **options)
         self._width, self._ends, self._axes, self._base = width, ends, axes, base
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
@@ -55,7 +60,10 @@ class PeakSignalNoiseRatio(CatalogueMetric):
             return ()
         pair = clamped(preds, self._ends), clamped(target, self._ends)
         if self._axes is None and weight is None:
-            statistics: Statistics = _blockwise.squared_distance(*pair), target.numel()
+            statistics: Statistics = (
+                _blockwise.squared_distance(*pair, self._allows_float32()),
+                target.numel(),
+            )
         else:
             errors = difference(*pair).square_()
             statistics = _weighted_sums.total(errors, weight)
@@ -68,15 +76,22 @@ class PeakSignalNoiseRatio(CatalogueMetric):
                 f"dim={self._axes} must name axes of shape {tuple(errors.shape)}, after the batch's"
             )
         if weight is None:
-            return _weighted_sums.total(errors.mean(self._axes).log(), None)
+            return self._reduced(errors.mean(self._axes).log(), None)
         means = (errors * weight).sum(self._axes) / weight.sum(self._axes)
-        return _weighted_sums.total(means.log(), weight.amax(self._axes))
+        return self._reduced(means.log(), weight.amax(self._axes))
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        if self._axes is None:
+            _layout.check(statistics, _layout.Leaf(high=math.inf), _layout.Leaf())
+        else:
+            super()._check_layout(statistics)
 
     def _value(self, *statistics: Any) -> Any:
-        mean = self._ratio(*statistics)
+        reduced = super()._value(*statistics)
         with np.errstate(divide="ignore"):
-            log_error = np.log(mean) if self._axes is None else mean
-        return 10 * (2 * math.log(self._width) - log_error) / math.log(self._base)
+            log_error = np.log(reduced) if self._axes is None else reduced
+        count = statistics[1] if self._reduction == "sum" else 1
+        return 10 * (2 * math.log(self._width) * count - log_error) / math.log(self._base)
 
 
 def peak_signal_noise_ratio(
@@ -86,9 +101,10 @@ def peak_signal_noise_ratio(
     base: float = 10.0,
     *,
     dim: int | Sequence[int] | None = None,
+    reduction: Reduction = "elementwise_mean",
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`PeakSignalNoiseRatio` of one batch."""
-    metric = PeakSignalNoiseRatio(data_range, base, dim=dim, validate=validate)
+    metric = PeakSignalNoiseRatio(data_range, base, dim=dim, reduction=reduction, validate=validate)
     return tensor_of(metric, preds=preds, target=target, weight=weight)

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any, Unpack
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from pentad.metrics._core import _inputs
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core import _inputs, _layout
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._image._data_range import DataRange, clamped, parse_data_range
-from pentad.metrics._statistics import _weighted_sums
+from pentad.metrics._image._reduction import ImageMetric, Reduction
 
 # Outputs of a window filter that one matrix product gives: wider wastes work on zeros.
 _BAND = 8
@@ -35,20 +37,22 @@ def _filter(
     torch.bmm(band.expand(blocks, step, reach), windows, out=result)
 
 
-class StructuralSimilarityIndexMeasure(CatalogueMetric):
+class StructuralSimilarityIndexMeasure(ImageMetric):
     """The mean SSIM of images `[N, C, H, W]` or volumes `[N, C, D, H, W]`, with a weight each.
 
     Only windows that lie wholly inside the image count. The defaults are those of Wang et al.,
     which in scikit-image are `gaussian_weights=True, use_sample_covariance=False`.
 
     Args:
-        data_range: as in `PeakSignalNoiseRatio`.
+        data_range: as in `PeakSignalNoiseRatio`. None keeps every image, and takes the wider of the
+            ranges of all `preds` and of all `target`.
         gaussian_kernel: a Gaussian window, or with False a uniform one.
         sigma: the Gaussian's standard deviation.
         kernel_size: the window's odd width. By default 3.5 sigma each way, or 11 if uniform.
         k1: sets the constant that steadies the ratio of means.
         k2: sets the constant that steadies the ratio of variances.
         sample_covariance: divides variances by one less than the window's pixels.
+        reduction: the mean over the images, their `"sum"`, or each one's value (`"none"`).
 
     Examples:
         >>> import torch
@@ -60,7 +64,7 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
 
     def __init__(
         self,
-        data_range: DataRange,
+        data_range: DataRange | None,
         *,
         gaussian_kernel: bool = True,
         sigma: float = 1.5,
@@ -68,9 +72,10 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
         k1: float = 0.01,
         k2: float = 0.03,
         sample_covariance: bool = False,
+        reduction: Reduction = "elementwise_mean",
         **options: Unpack[Options],
     ) -> None:
-        width, ends = parse_data_range(data_range)
+        width, ends = parse_data_range(1.0 if data_range is None else data_range)
         sigma = _inputs.positive("sigma", sigma)
         if not gaussian_kernel and sigma != 1.5:
             raise ValueError(f"sigma={sigma} needs gaussian_kernel=True")
@@ -81,7 +86,10 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
             (_inputs.positive(n, k) * width) ** 2 for n, k in (("k1", k1), ("k2", k2))
         )
         window = sigma if gaussian_kernel else "uniform"
-        super().__init__(("ssim", ends, window, size, constants, sample_covariance), **options)
+        kind = "images" if data_range is None else "ssim"
+        super().__init__(
+            (kind, ends, window, size, constants, sample_covariance), reduction, **options
+        )
         self._ends, self._constants, self._unbiased = ends, constants, sample_covariance
 
         taps = np.exp(-(((np.arange(size) - size // 2) / sigma) ** 2) / 2 * gaussian_kernel)
@@ -92,23 +100,64 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
         preds, target = _inputs.pair(preds, target)
         if not target.numel():
             return ()
-        if preds.dim() not in (4, 5) or min(preds.shape[2:]) < self._size:
+        least = self._size // 2 + 1 if self._like_torchmetrics else self._size
+        if preds.dim() not in (4, 5) or min(preds.shape[2:]) < least:
             raise ValueError(
                 f"preds has shape {tuple(preds.shape)}, but must have (N, C, H, W) or "
-                f"(N, C, D, H, W), with sides of at least the window's {self._size}"
+                f"(N, C, D, H, W), with sides of at least {least} for this window"
             )
         weight = _inputs.weights(weight, preds.shape[:1], preds, self.validate)
-        first, second = (_inputs.zero_masked(x, weight).flatten(0, 1) for x in (preds, target))
+        preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
+        if self._keeps_images():
+            if self.validate:
+                _inputs.check_finite(preds=preds, target=target)
+            return (tuple(x if x is None else x.clone() for x in (preds, target, weight)),)
+        values = self._each_image(preds, target, 1.0)
+        if self.validate and not math.isfinite(values.sum()):
+            _inputs.check_finite(preds=preds, target=target)
+        return self._reduced(values, weight)
+
+    def _keeps_images(self) -> bool:
+        return bool(self._key[0] == "images")
+
+    def _merge(self, a: Statistics, b: Statistics) -> Statistics:
+        return a + b if self._keeps_images() else super()._merge(a, b)
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        if self._keeps_images():
+            _layout.check_samples(statistics, _layout.real(None), _layout.real(None))
+        else:
+            super()._check_layout(statistics)
+
+    def _evaluate(self, statistics: Statistics) -> Any:
+        if not self._keeps_images():
+            return super()._evaluate(statistics)
+        ends = [
+            [float(end) for x in (a, b) for end in (x if w is None else x[w != 0]).aminmax()]
+            for a, b, w in statistics
+            if w is None or w.any()
+        ]
+        if not ends:
+            return self._without_samples()
+        width = (np.max(ends, 0)[1::2] - np.min(ends, 0)[::2]).max()
+        each = [self._reduced(self._each_image(a, b, width), w) for a, b, w in statistics]
+        return super()._evaluate(functools.reduce(super()._merge, each))
+
+    def _each_image(self, preds: Tensor, target: Tensor, width: float) -> Tensor:
+        first, second = preds.flatten(0, 1), target.flatten(0, 1)
         planes = max(1, (_CPU_BLOCK if preds.is_cpu else _ACCELERATOR_BLOCK) // first[0].numel())
         chunks = zip(first.split(planes), second.split(planes), strict=True)
-        means = torch.cat([self._similarity(a, b) for a, b in chunks])
-        statistics = _weighted_sums.total(means.reshape(len(preds), -1).mean(1), weight)
-        if self.validate and not math.isfinite(statistics[0]):
-            _inputs.check_finite(preds=first, target=second)
-        return statistics
+        means = torch.cat([self._similarity(a, b, width) for a, b in chunks])
+        return means.reshape(len(preds), -1).mean(1)
 
-    def _similarity(self, a: Tensor, b: Tensor) -> Tensor:
-        """The mean of each plane. In terms of `a + b` and `a - b`, it takes four filters."""
+    def _similarity(self, a: Tensor, b: Tensor, width: float) -> Tensor:
+        """The mean of each plane. In terms of `a + b` and `a - b`, it takes four filters.
+
+        `width` is the data's range, as a multiple of that in the constants.
+        """
+        if self._like_torchmetrics:  # It has a window at every pixel, over reflected borders.
+            borders = [self._size // 2] * 2 * (a.dim() - 1)
+            a, b = (F.pad(x.double(), borders, "reflect") for x in (a, b))
         planes, *outer, side = a.shape
         band, margin = self._band.to(a.device), self._size - 1
         # A filter reads and writes whole blocks, so each buffer ends in some zeros.
@@ -138,22 +187,19 @@ class StructuralSimilarityIndexMeasure(CatalogueMetric):
         total_variance.sub_(total.mul_(total))
         gap_variance.sub_(gap.mul_(gap))
         scale = 1 - self._size ** -(a.dim() - 1) if self._unbiased else 1
-        total += 2 * self._constants[0]
-        total_variance += 2 * self._constants[1] * scale
+        total += 2 * self._constants[0] * width**2
+        total_variance += 2 * self._constants[1] * width**2 * scale
         above = torch.sub(total, gap, out=maps[: total.numel()].view(total.shape))
         above /= total.add_(gap)
         above *= torch.sub(total_variance, gap_variance, out=total)
         above /= total_variance.add_(gap_variance)
         return above.mean(0).view(-1, planes).mean(0)
 
-    def _value(self, *statistics: Any) -> Any:
-        return self._ratio(*statistics)
-
 
 def structural_similarity_index_measure(
     preds: Data,
     target: Data,
-    data_range: DataRange,
+    data_range: DataRange | None,
     *,
     gaussian_kernel: bool = True,
     sigma: float = 1.5,
@@ -161,6 +207,7 @@ def structural_similarity_index_measure(
     k1: float = 0.01,
     k2: float = 0.03,
     sample_covariance: bool = False,
+    reduction: Reduction = "elementwise_mean",
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -173,6 +220,7 @@ def structural_similarity_index_measure(
         k1=k1,
         k2=k2,
         sample_covariance=sample_covariance,
+        reduction=reduction,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

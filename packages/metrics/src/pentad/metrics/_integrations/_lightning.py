@@ -13,8 +13,8 @@ def for_lightning(metric: Metric) -> nn.Module:
     """`metric` as an object that `LightningModule.log` takes, reads at an epoch's end and resets.
 
     Keep the result as an attribute of the module, call or `update` it with each batch, and pass
-    it to `self.log`. For a collection it is a `ModuleDict` of such objects, with a call and an
-    `update` of its own, to pass to `self.log_dict`.
+    it to `self.log`. For a collection it is a `ModuleDict` of such objects, to pass to
+    `self.log_dict`, with a call, `update`, `compute`, `reset` and `clone` of its own.
     """
     try:
         from pentad.metrics._integrations import _lightning_logged

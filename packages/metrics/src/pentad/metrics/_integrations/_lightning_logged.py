@@ -21,7 +21,7 @@ class Logged(torchmetrics.Metric):  # type: ignore[misc]
         return self.note(self.metric(*args, **kwargs))
 
     def note(self, value: Any) -> Any:
-        """StatScores a batch, and leaves its value where Lightning looks for that of a step."""
+        """Counts a batch, and leaves its value where Lightning looks for that of a step."""
         self._update_count += 1
         self._forward_cache = value
         return value
@@ -59,3 +59,14 @@ class LoggedCollection(nn.ModuleDict):
         collection.update(*args, **kwargs)
         for each in logged.values():
             each.note(None)
+
+    def compute(self) -> dict[str, Any]:
+        values: dict[str, Any] = self.__dict__["_held"][0].value()
+        return values
+
+    def reset(self) -> None:
+        for each in self.__dict__["_held"][1].values():
+            each.reset()
+
+    def clone(self, prefix: str | None = None, postfix: str | None = None) -> LoggedCollection:
+        return LoggedCollection(self.__dict__["_held"][0].clone(prefix, postfix))

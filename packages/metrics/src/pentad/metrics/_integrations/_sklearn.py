@@ -6,7 +6,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from pentad.metrics._core import _inputs
+import numpy as np
+
+from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import value_of
 from pentad.metrics._core._inputs import Data
@@ -46,6 +48,8 @@ class SklearnMetric(SampleMetric):
             raise TypeError(f"{self.name} cannot be called that way: {error}") from None
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
+        if _inputs.strings(preds) is not None or _inputs.strings(target) is not None:
+            return self._with_strings(preds, target, weight)
         preds = _inputs.tensor("preds", preds)
         target = _inputs.tensor("target", target, preds)
         if not preds.dim() or preds.shape[:1] != target.shape[:1]:
@@ -62,6 +66,34 @@ class SklearnMetric(SampleMetric):
             _inputs.min_max("preds", _inputs.zero_masked(preds, weight))
             _inputs.min_max("target", _inputs.zero_masked(target, weight))
         return _samples.keep(preds, target, weight)
+
+    def _with_strings(self, preds: Any, target: Any, weight: Data | None) -> Statistics:
+        """No tensor holds strings, so such a batch is kept as a list of rows."""
+        columns = [x.tolist() if hasattr(x, "tolist") else list(x) for x in (preds, target)]
+        if len(columns[0]) != len(columns[1]):
+            raise ValueError(f"preds has {len(columns[0])} rows, but target has {len(columns[1])}")
+        weights = _inputs.weights(weight, (len(columns[0]),), None, self.validate)
+        shares = [1] * len(columns[0]) if weights is None else weights.tolist()
+        rows = [row for row in zip(*columns, shares, strict=True) if row[2]]
+        return (rows,) if rows else ()
+
+    def _merge(self, a: Statistics, b: Statistics) -> Statistics:
+        if isinstance(a[0], list) != isinstance(b[0], list):
+            raise ValueError("some batches hold strings, and others only numbers")
+        return a + b if isinstance(a[0], list) else super()._merge(a, b)
+
+    def _evaluate(self, statistics: Statistics) -> Any:
+        if not (statistics and isinstance(statistics[0], list)):
+            return super()._evaluate(statistics)
+        rows = [row for batch in statistics for row in batch]
+        return self._from_samples(*map(np.array, zip(*rows, strict=True)))
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        if not isinstance(statistics[0], list):
+            _layout.check_samples(statistics, _layout.real(None), _layout.real(None))
+            return
+        for rows in statistics:
+            _layout.check([np.array([row[-1] for row in rows])], _layout.Leaf(None))
 
     def _from_samples(self, *arrays: Any) -> Any:
         preds, target, weight = arrays

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 from torch import Tensor
 
-from pentad.metrics._core import _inputs
+from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, real_pair
@@ -39,6 +39,8 @@ class PearsonCorrCoef(MomentMetric):
         tensor(0.5000)
     """
 
+    higher_is_better = True
+
     def __init__(self, num_outputs: int = 1, **options: Unpack[Options]) -> None:
         outputs = _inputs.integer("num_outputs", num_outputs, 1)
         super().__init__(outputs if outputs > 1 else None, of_error=False, **options)
@@ -61,6 +63,8 @@ class SpearmanCorrCoef(SampleMetric):
         tensor(0.5000)
     """
 
+    higher_is_better = True
+
     def __init__(self, num_outputs: int = 1, **options: Unpack[Options]) -> None:
         outputs = _inputs.integer("num_outputs", num_outputs, 1)
         super().__init__(("pairs", outputs), **options)
@@ -75,6 +79,10 @@ class SpearmanCorrCoef(SampleMetric):
             _inputs.min_max("preds", batch.preds)
             _inputs.min_max("target", batch.target)
         return _samples.keep(*(x if x is None or x.dim() == 2 else x.reshape(-1, 1) for x in batch))
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        row = _layout.real((self._outputs if self._outputs > 1 else None,))
+        _layout.check_samples(statistics, row, row)
 
     def _from_samples(self, *arrays: Any) -> Any:
         preds, target, weight = arrays

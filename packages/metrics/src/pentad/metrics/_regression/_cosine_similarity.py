@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._core import _inputs, _layout, _pytree
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
@@ -23,16 +23,14 @@ def _normalize(vectors: Tensor) -> Tensor:
     return vectors / lengths.masked_fill(lengths == 0, 1)
 
 
-def _cosines(a: Tensor, b: Tensor) -> Tensor:
+def _cosines(a: Tensor, b: Tensor) -> Any:
+    """A tensor, or on the CPU an array: NumPy takes a product and its sum in one pass."""
     if not a.is_cpu:
-        cosines: Tensor = torch.linalg.vecdot(_normalize(a.double()), _normalize(b.double()))
-        return cosines
-    # NumPy takes a product and its sum in one pass, and torch in two.
-    x, y = both = np.array([_pytree.to_array(a), _pytree.to_array(b)], np.float64)
+        return torch.linalg.vecdot(_normalize(a.double()), _normalize(b.double()))
+    x, y = _pytree.to_array(a).astype(np.float64), _pytree.to_array(b).astype(np.float64)
     with np.errstate(all="ignore"):
-        first, second = np.sqrt(np.vecdot(both, both))
-        lengths = first * second
-        return torch.from_numpy(np.vecdot(x, y) / (lengths + (lengths == 0)))
+        lengths = np.sqrt(np.vecdot(x, x)) * np.sqrt(np.vecdot(y, y))
+        return np.vecdot(x, y) / np.maximum(lengths, math.ulp(0))
 
 
 class CosineSimilarity(CatalogueMetric):
@@ -48,6 +46,8 @@ class CosineSimilarity(CatalogueMetric):
         tensor(0.5000)
     """
 
+    higher_is_better = True
+
     def __init__(self, reduction: Reduction = "sum", **options: Unpack[Options]) -> None:
         reduction = _inputs.one_of("reduction", reduction, "sum", "mean", "none", None) or "none"
         super().__init__(("cosine", "each" if reduction == "none" else "total"), **options)
@@ -62,14 +62,26 @@ class CosineSimilarity(CatalogueMetric):
         weight = _inputs.weights(weight, target.shape[:-1], preds, self.validate)
         preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
         cosines = _cosines(preds, target)
-        statistics = _weighted_sums.total(cosines, weight)
+        statistics: Statistics
+        if weight is None and preds.is_cpu:
+            statistics = float(cosines.sum()), cosines.size
+        else:
+            statistics = _weighted_sums.total(torch.as_tensor(cosines), weight)
         if self.validate and not math.isfinite(statistics[0]):
             _inputs.refuse_squares(preds=preds, target=target)
         if self._reduction != "none":
             return statistics
         if weight is not None and self.validate and bool(((weight != 0) & (weight != 1)).any()):
             raise ValueError("with reduction='none', weight is a mask, and holds only 0 and 1")
-        return _samples.keep(cosines.reshape(-1), None if weight is None else weight.reshape(-1))
+        return _samples.keep(
+            torch.as_tensor(cosines).reshape(-1), None if weight is None else weight.reshape(-1)
+        )
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        if self._reduction == "none":
+            _layout.check_samples(statistics, _layout.real())
+        else:
+            super()._check_layout(statistics)
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
         return _samples.extend(a, b) if self._reduction == "none" else super()._merge(a, b)

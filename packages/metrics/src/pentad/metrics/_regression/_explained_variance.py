@@ -19,6 +19,8 @@ Multioutput = Literal["uniform_average", "raw_values", "variance_weighted"]
 
 
 class _VarianceMetric(MomentMetric):
+    higher_is_better = True
+
     def __init__(
         self, multioutput: Multioutput = "uniform_average", **options: Unpack[Options]
     ) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _inputs
+from pentad.metrics._core import _inputs, _layout, _pytree
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, real_pair
@@ -20,6 +20,7 @@ from pentad.metrics._statistics._blockwise import difference
 
 
 class _MeanError(CatalogueMetric):
+    higher_is_better = False
     _statistics: ClassVar[str]
     #: The value is the mean over the columns of each column's root.
     _is_root: ClassVar[bool] = False
@@ -33,13 +34,14 @@ class _MeanError(CatalogueMetric):
     @abc.abstractmethod
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor: ...
 
-    def _total(self, preds: Tensor, target: Tensor) -> Tensor:
+    def _total(self, preds: Tensor, target: Tensor) -> Tensor | float:
         return self._errors(preds, target).sum()
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
         preds, target, weight = real_pair(preds, target, weight, self.validate)
         if not target.numel():
             return ()
+        total: Any
         if self._outputs > 1 or (self._is_root and target.dim() == 2 and target.shape[1] > 1):
             check_outputs(target, self._outputs)
             errors = self._errors(preds, target)
@@ -50,16 +52,23 @@ class _MeanError(CatalogueMetric):
         else:
             total, count = _weighted_sums.total(self._errors(preds, target), weight)
         # Whatever is wrong with the inputs shows in the total, so they are read only then.
-        if self.validate and not math.isfinite(total.sum() if total.dim() else total):
+        if self.validate and not math.isfinite(total.sum() if isinstance(total, Tensor) else total):
             self._refuse(preds, target)
         return total, count
 
     def _refuse(self, preds: Tensor, target: Tensor) -> None:
         _inputs.check_finite(preds=preds, target=target)
 
+    def _check_layout(self, statistics: Statistics) -> None:
+        shape = (self._outputs,) if self._outputs > 1 else None if self._is_root else ()
+        _layout.check(statistics, _layout.Leaf(shape, high=math.inf), _layout.Leaf(None))
+        sums, weights = (np.shape(_pytree.to_array(each)) for each in statistics)
+        if len(sums) > 1 or weights not in ((), sums):
+            _layout.damaged(f"its sums have shape {sums}, and their weights {weights}")
+
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
         if self._is_root:
-            check_same_outputs(a[0].numel(), b[0].numel())
+            check_same_outputs(*(math.prod(getattr(x[0], "shape", ())) for x in (a, b)))
         return a[0] + b[0], a[1] + b[1]
 
     def _value(self, *statistics: Any) -> Any:
@@ -79,8 +88,8 @@ class _SquaredError(_MeanError):
         errors = difference(preds, target)
         return errors.mul_(errors)
 
-    def _total(self, preds: Tensor, target: Tensor) -> Tensor:
-        return _blockwise.squared_distance(preds, target)
+    def _total(self, preds: Tensor, target: Tensor) -> Tensor | float:
+        return _blockwise.squared_distance(preds, target, self._allows_float32())
 
 
 class MeanSquaredError(_SquaredError):
@@ -158,6 +167,12 @@ class MeanAbsoluteError(_MeanError):
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
         return difference(preds, target).abs_()
 
+    def _total(self, preds: Tensor, target: Tensor) -> Tensor | float:
+        if not _blockwise.is_few(preds):
+            return super()._total(preds, target)
+        with np.errstate(all="ignore"):
+            return float(np.abs(_blockwise.flat_difference(preds, target)).sum())
+
 
 class MeanAbsolutePercentageError(_MeanError):
     """The mean of `|preds - target| / max(|target|, 2^-52)`, as a fraction and not in percent.
@@ -170,9 +185,20 @@ class MeanAbsolutePercentageError(_MeanError):
 
     _statistics = "relative error"
 
+    def _floor(self) -> float:
+        return 1.17e-6 if self._like_torchmetrics else 2.0**-52
+
+    def _total(self, preds: Tensor, target: Tensor) -> Tensor | float:
+        if not _blockwise.is_few(preds):
+            return super()._total(preds, target)
+        with np.errstate(all="ignore"):
+            scale = np.abs(_pytree.to_array(target).ravel(), dtype=np.float64)
+            gaps = np.abs(_blockwise.flat_difference(preds, target))
+            return float((gaps / np.maximum(scale, self._floor())).sum())
+
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
         target = target.to(torch.float64, copy=True)
-        return (preds.double() - target).div_(target.abs_().clamp_min_(2.0**-52)).abs_()
+        return (preds.double() - target).div_(target.abs_().clamp_min_(self._floor())).abs_()
 
 
 def mean_squared_error(

@@ -7,7 +7,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from pentad.metrics._core import _inputs
+from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._inputs import Data, real_pair
 from pentad.metrics._regression._outputs import check_columns, check_same_outputs
@@ -32,6 +32,16 @@ class MomentMetric(CatalogueMetric):
         if self.validate and not _moments.is_finite(found):
             _inputs.refuse_squares(preds=preds, target=target)
         return found
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        count, real = _layout.Leaf(None), _layout.real(None)
+        # Rounding can leave a sum of squares just below zero.
+        squares = _layout.Leaf(None, -1e-6)
+        _layout.check(statistics, _layout.Leaf(), count, count, *[real] * 4, squares, squares, real)
+        columns = int(statistics[0])
+        shapes = {tuple(getattr(each, "shape", ())) for each in statistics[1:]}
+        if columns != (self._outputs or columns) or not shapes <= {(), (columns,)}:
+            _layout.damaged(f"its moments have the shapes {shapes} for {columns} outputs")
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
         check_same_outputs(a[0], b[0])

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 import torch
 
-from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._core import _inputs, _layout, _pytree
 from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._statistics import _samples
@@ -53,6 +53,7 @@ class Ranking:
 
 
 class QueryMetric(SampleMetric):
+    higher_is_better = True
     _graded: ClassVar[bool] = False
 
     def __init__(self, ignore_index: int | None, **options: Unpack[Options]) -> None:
@@ -70,12 +71,13 @@ class QueryMetric(SampleMetric):
         preds, target = _inputs.pair(preds, target)
         if indexes is None:
             raise ValueError(f"{self.name} needs indexes=, which gives each score's query or group")
-        indexes = _inputs.tensor("indexes", indexes, preds)
+        indexes = _inputs.squeezed(_inputs.identifiers("indexes", indexes, preds), target.shape)
+        preds, target = (_inputs.squeezed(x, indexes.shape) for x in (preds, target))
         _inputs.same_shape("indexes", indexes, target)
         if not target.numel():
             return ()
         if indexes.is_floating_point():
-            raise ValueError(f"indexes must hold integers, not {indexes.dtype}")
+            raise ValueError(f"indexes must hold integers or strings, not {indexes.dtype}")
         weight = _inputs.weights(weight, target.shape, preds, self.validate)
         weight = _inputs.ignoring(weight, target, self._ignore_index)
         preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
@@ -89,6 +91,10 @@ class QueryMetric(SampleMetric):
                 *_samples.columns(_pytree.map_leaves(_pytree.to_array, statistics))[2:]
             )
         return statistics
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        target = _layout.Leaf() if self._graded else _layout.Leaf(high=1)
+        _layout.check_samples(statistics, _layout.real(), target, _layout.real())
 
     def _check_target(self, target: torch.Tensor) -> None:
         if not self._graded:

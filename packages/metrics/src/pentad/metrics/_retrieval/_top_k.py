@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -17,6 +18,7 @@ from pentad.metrics._core._undefined import undefined
 from pentad.metrics._retrieval._queries import QueryMetric, Ranking
 
 EmptyAction = Literal["neg", "pos", "skip", "error"]
+Aggregation = Literal["mean", "median", "min", "max"] | Callable[..., Any]
 
 
 class _RetrievalMetric(QueryMetric):
@@ -25,12 +27,17 @@ class _RetrievalMetric(QueryMetric):
         empty_target_action: EmptyAction = "neg",
         ignore_index: int | None = None,
         top_k: int | None = None,
+        *,
+        aggregation: Aggregation = "mean",
         **options: Unpack[Options],
     ) -> None:
         super().__init__(ignore_index, **options)
         actions = "neg", "pos", "skip", "error"
         self._action = _inputs.one_of("empty_target_action", empty_target_action, *actions)
         self._top_k = np.inf if top_k is None else _inputs.integer("top_k", top_k, 1)
+        if not callable(aggregation):
+            _inputs.one_of("aggregation", aggregation, "mean", "median", "min", "max")
+        self._aggregation = aggregation
 
     def _check_weights(self, indexes: Any, weight: Any) -> None:
         if not len(weight) or weight.min() == weight.max():
@@ -58,7 +65,19 @@ class _RetrievalMetric(QueryMetric):
         if self._action == "skip" and empty.all():
             return undefined(self.name, "no query has a relevant target")
         values[empty] = self._action == "pos"
-        return np.average(values, weights=weight * ~empty if self._action == "skip" else weight)
+        if self._action == "skip":
+            values, weight = values[~empty], weight[~empty]
+        return self._aggregated(values, weight)
+
+    def _aggregated(self, values: Any, weight: Any) -> Any:
+        if callable(self._aggregation):
+            if (weight != 1).any():
+                raise ValueError("a function as aggregation takes no weight but a mask")
+            return self._aggregation(torch.from_numpy(values), dim=None)
+        if self._aggregation == "mean":
+            return np.average(values, weights=weight)
+        share = {"min": 0, "median": 0.5, "max": 1}[self._aggregation]
+        return np.quantile(values, share, weights=weight, method="inverted_cdf")
 
     def _shown(self, ranking: Ranking) -> Any:
         """How many rows of each tie are within the top k."""
@@ -96,6 +115,8 @@ class RetrievalNormalizedDCG(_RetrievalMetric):
             left out (`"skip"`), or is an `"error"`.
         ignore_index: targets with this value are left out.
         top_k: only so many best rows of each query count.
+        aggregation: of the queries' values: their `"mean"`, lower `"median"`, `"min"` or `"max"`,
+            or a function of `(values, dim)`.
 
     Examples:
         >>> from pentad.metrics import RetrievalNormalizedDCG
@@ -195,9 +216,13 @@ class RetrievalPrecision(_RetrievalMetric):
         ignore_index: int | None = None,
         top_k: int | None = None,
         adaptive_k: bool = False,
+        *,
+        aggregation: Aggregation = "mean",
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(empty_target_action, ignore_index, top_k, **options)
+        super().__init__(
+            empty_target_action, ignore_index, top_k, aggregation=aggregation, **options
+        )
         self._adaptive = adaptive_k or top_k is None
 
     def _fraction(self, ranking: Ranking, target: Any) -> tuple[Any, Any]:
@@ -218,12 +243,15 @@ def retrieval_normalized_dcg(
     ignore_index: int | None = None,
     top_k: int | None = None,
     *,
+    aggregation: Aggregation = "mean",
     indexes: Data | None = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`RetrievalNormalizedDCG` of one batch. Without `indexes`, each row is a query."""
-    metric = RetrievalNormalizedDCG(empty_target_action, ignore_index, top_k, validate=validate)
+    metric = RetrievalNormalizedDCG(
+        empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
+    )
     indexes = _one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
@@ -235,12 +263,15 @@ def retrieval_map(
     ignore_index: int | None = None,
     top_k: int | None = None,
     *,
+    aggregation: Aggregation = "mean",
     indexes: Data | None = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`RetrievalMAP` of one batch. Without `indexes`, each row is a query."""
-    metric = RetrievalMAP(empty_target_action, ignore_index, top_k, validate=validate)
+    metric = RetrievalMAP(
+        empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
+    )
     indexes = _one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
@@ -252,12 +283,15 @@ def retrieval_mrr(
     ignore_index: int | None = None,
     top_k: int | None = None,
     *,
+    aggregation: Aggregation = "mean",
     indexes: Data | None = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`RetrievalMRR` of one batch. Without `indexes`, each row is a query."""
-    metric = RetrievalMRR(empty_target_action, ignore_index, top_k, validate=validate)
+    metric = RetrievalMRR(
+        empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
+    )
     indexes = _one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
@@ -269,12 +303,15 @@ def retrieval_hit_rate(
     ignore_index: int | None = None,
     top_k: int | None = None,
     *,
+    aggregation: Aggregation = "mean",
     indexes: Data | None = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`RetrievalHitRate` of one batch. Without `indexes`, each row is a query."""
-    metric = RetrievalHitRate(empty_target_action, ignore_index, top_k, validate=validate)
+    metric = RetrievalHitRate(
+        empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
+    )
     indexes = _one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
@@ -286,12 +323,15 @@ def retrieval_recall(
     ignore_index: int | None = None,
     top_k: int | None = None,
     *,
+    aggregation: Aggregation = "mean",
     indexes: Data | None = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`RetrievalRecall` of one batch. Without `indexes`, each row is a query."""
-    metric = RetrievalRecall(empty_target_action, ignore_index, top_k, validate=validate)
+    metric = RetrievalRecall(
+        empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
+    )
     indexes = _one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
@@ -304,13 +344,19 @@ def retrieval_precision(
     top_k: int | None = None,
     adaptive_k: bool = False,
     *,
+    aggregation: Aggregation = "mean",
     indexes: Data | None = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`RetrievalPrecision` of one batch. Without `indexes`, each row is a query."""
     metric = RetrievalPrecision(
-        empty_target_action, ignore_index, top_k, adaptive_k, validate=validate
+        empty_target_action,
+        ignore_index,
+        top_k,
+        adaptive_k,
+        aggregation=aggregation,
+        validate=validate,
     )
     indexes = _one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)

@@ -1,12 +1,14 @@
-"""Float64 work on a large batch, one cache-sized block at a time."""
+"""Sums over a large batch: in float64 one cache-sized block at a time, or within a bound."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pentad.metrics._core import _pytree
@@ -14,6 +16,12 @@ from pentad.metrics._core import _pytree
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1 << 17, 1 << 24
 # Up to this size the calls cost more than the arithmetic, and NumPy's are cheaper than torch's.
 _FEW = 8192
+_GROUP = 8
+_ONES = np.ones(_GROUP, np.float32)
+# Too few for NumPy's BLAS to start threads, which would compete with torch's.
+_UNTHREADED = 1 << 18
+#: Above this mean term, what underflow in float32 loses (2^-126 a term) is far below a rounding.
+FLOAT32_FLOOR = 2.0**-90
 
 
 def in_double(*tensors: Tensor) -> Iterator[Sequence[Tensor]]:
@@ -34,16 +42,48 @@ def in_double(*tensors: Tensor) -> Iterator[Sequence[Tensor]]:
         yield [buffer.copy_(block) for buffer, block in zip(buffers, blocks, strict=True)]
 
 
-def squared_distance(a: Tensor, b: Tensor) -> Tensor:
-    """The sum of `(a - b)^2`."""
-    flat = (a, b) if a.dim() == 1 else (a.reshape(-1), b.reshape(-1))
-    if a.is_cpu and a.numel() <= _FEW:
+def is_few(values: Tensor) -> bool:
+    return values.is_cpu and values.numel() <= _FEW
+
+
+def flat_difference(a: Tensor, b: Tensor) -> Any:
+    """`a - b` as a flat float64 array."""
+    return np.subtract(_pytree.to_array(a), _pytree.to_array(b), dtype=np.float64).ravel()
+
+
+def fits_float32(*tensors: Tensor) -> bool:
+    """Whether these are on the CPU, where float64 is slow, and float32 holds them exactly."""
+    return all(x.is_cpu and x.is_floating_point() and x.element_size() <= 4 for x in tensors)
+
+
+def sum_of_float32(terms: Any) -> Any:
+    """The float64 sums along the last axis of a float32 array with no negative term.
+
+    Terms are added in float32 in groups of 8. In any order that takes 7 roundings, so with
+    u = 2^-24 a sum is within 7u of the exact one, unless it overflows to infinity.
+    """
+    whole = terms.shape[-1] // _GROUP * _GROUP
+    groups = _ONES @ terms[..., :whole].reshape(*terms.shape[:-1], _GROUP, -1)
+    sums = groups.sum(-1, np.float64)
+    return sums if whole == terms.shape[-1] else sums + terms[..., whole:].sum(-1, np.float64)
+
+
+def squared_distance(a: Tensor, b: Tensor, allows_float32: bool) -> Tensor | float:
+    """The sum of `(a - b)^2`; with `allows_float32`, to within 10u, or 6e-7, of its size."""
+    if is_few(a):
         with np.errstate(all="ignore"):
-            gaps = np.subtract(
-                _pytree.to_array(flat[0]), _pytree.to_array(flat[1]), dtype=np.float64
-            )
-            return torch.from_numpy(np.array(gaps.dot(gaps)))
-    first, *others = (x.sub_(y).dot(x) for x, y in in_double(*flat))
+            gaps = flat_difference(a, b)
+            return float(gaps.dot(gaps))
+    a, b = a.reshape(-1), b.reshape(-1)
+    if allows_float32 and fits_float32(a, b):
+        # A rounded difference, squared and rounded, is within 3u. Nothing cancels after that.
+        squares = F.mse_loss(a.float(), b.float(), reduction="none").numpy()
+        with np.errstate(all="ignore"):
+            blocks = np.split(squares, range(_UNTHREADED, len(squares), _UNTHREADED))
+            total = float(sum(map(sum_of_float32, blocks)))
+        if len(a) * FLOAT32_FLOOR < total < math.inf:
+            return total
+    first, *others = (x.sub_(y).dot(x) for x, y in in_double(a, b))
     return sum(others, first)
 
 

@@ -15,6 +15,7 @@ from pentad.metrics._core._catalogue import Statistics
 
 # Fits the fastest cache, and is too short for BLAS to start threads.
 _BLOCK = 8192
+_ROWS, _ROW = 32, 1024
 _ONES = np.ones(_BLOCK)
 
 
@@ -47,11 +48,39 @@ def of_batch(preds: Tensor, target: Tensor, weight: Tensor | None, of_error: boo
         return _of_columns(values, None if weight is None else weight.reshape(-1, columns).double())
     x, y = _pytree.to_array(preds).ravel(), _pytree.to_array(target).ravel()
     with np.errstate(all="ignore"):
+        if len(x) > _BLOCK and (found := _of_centred_data(x, y, of_error)):
+            return found
         blocks = [
             _of_block(x[start : start + _BLOCK], y[start : start + _BLOCK], of_error)
             for start in range(0, len(x), _BLOCK)
         ]
     return functools.reduce(merge, blocks)
+
+
+def _of_centred_data(x: Any, y: Any, of_error: bool) -> Statistics | None:
+    """From sums about zero, which saves two passes. None if that would cost over 10 of 53 bits."""
+    size, rows = len(x), min(_ROWS, -(-len(x) // _ROW))
+    buffer = np.empty((2, rows, _ROW))
+    first, second = buffer.reshape(2, -1)
+    sums, squares, products = [], [], []
+    for start in range(0, size, len(first)):
+        length = min(len(first), size - start)
+        first[:length], second[:length] = x[start : start + length], y[start : start + length]
+        if length < len(first):
+            first[length:] = second[length:] = 0
+        if of_error:
+            first -= second
+        else:  # Nothing reads the product of the error and the target.
+            products.append(np.vecdot(*buffer))
+        sums.append(np.vecdot(buffer, _ONES[:_ROW]))
+        squares.append(np.vecdot(buffer, buffer))
+    means, raw = np.hstack(sums).sum(1) / size, np.hstack(squares).sum(1)
+    central = raw - size * means**2
+    if not (central * 1024 > raw).all():
+        return None
+    (x_mean, y_mean), (xx, yy) = means.tolist(), central.tolist()
+    xy = 0.0 if of_error else float(np.sum(products)) - size * x_mean * y_mean
+    return 1, float(size), size, x_mean, 0.0, y_mean, 0.0, xx, yy, xy
 
 
 def _of_block(x: Any, y: Any, of_error: bool) -> Statistics:

@@ -20,3 +20,11 @@ def total(values: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | int]:
     if weight is None:
         return values.sum(), values.numel()
     return (values * weight).masked_fill(weight == 0, 0).sum(), weight.sum()
+
+
+def sample_weights(weight: Tensor, validate: bool) -> Tensor:
+    """The one weight of each row, whose elements may also be masked."""
+    most = weight.amax(1, keepdim=True)
+    if validate and bool(torch.any((weight != 0) & (weight != most))):
+        raise ValueError("weight differs within a sample, which counts as a whole")
+    return most[:, 0]

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Unpack
 
 from torch import Tensor
 
+from pentad.metrics._core import _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
@@ -18,6 +19,7 @@ from pentad.metrics._text._sentences import sentences, string
 
 
 class _ErrorRate(CatalogueMetric):
+    higher_is_better = False
     _statistics: ClassVar[str]
 
     def __init__(self, **options: Unpack[Options]) -> None:
@@ -40,6 +42,9 @@ class _ErrorRate(CatalogueMetric):
             length, samples = length + share * len(reference), samples + 1
         return (errors, length) if samples else ()
 
+    def _check_layout(self, statistics: Statistics) -> None:
+        _layout.check(statistics, _layout.Leaf(), _layout.Leaf())
+
     def _value(self, *statistics: Any) -> Any:
         errors, length = statistics
         return errors / length if length else undefined(self.name, "every target is empty")
@@ -60,6 +65,8 @@ class WordErrorRate(_ErrorRate):
     _statistics = "word errors"
 
     def _tokens(self, text: str) -> Sequence[str]:
+        if self._like_torchmetrics:
+            return text.split()
         return [word for word in re.split(r"\s\s+| ", text.strip()) if word]
 
 
@@ -75,7 +82,7 @@ class CharErrorRate(_ErrorRate):
     _statistics = "character errors"
 
     def _tokens(self, text: str) -> Sequence[str]:
-        return text.strip()
+        return text if self._like_torchmetrics else text.strip()
 
 
 def word_error_rate(

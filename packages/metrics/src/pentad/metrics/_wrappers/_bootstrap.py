@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._core import _inputs, _layout, _pytree
 from pentad.metrics._core._metric import Metric
+from pentad.metrics._core._options import FixedOptions
 from pentad.metrics._core._undefined import UndefinedMetricWarning, warn
 from pentad.metrics._statistics import _samples
 from pentad.metrics._wrappers import _columns
@@ -20,7 +21,7 @@ from pentad.metrics._wrappers._columns import Columns
 from pentad.metrics._wrappers._wrapper import Parameters, Wrapper, parameters
 
 
-class Bootstrap(Wrapper):
+class Bootstrap(FixedOptions, Wrapper):
     """A metric's value with its percentile interval: `{"value": ..., "lower": ..., "upper": ...}`.
 
     It keeps every sample, and puts them in one order before it draws. So the interval too is the
@@ -33,6 +34,7 @@ class Bootstrap(Wrapper):
         confidence: the share of them that the interval holds.
         seed: that of the draws.
         reduce_group: as in `Metric`; by default that of `metric`.
+        sync_on_compute: as in `Metric`; by default that of `metric`.
 
     Examples:
         >>> from pentad.metrics import Bootstrap, MeanMetric
@@ -49,13 +51,24 @@ class Bootstrap(Wrapper):
         confidence: float = 0.95,
         seed: int = 0,
         reduce_group: Any = None,
+        sync_on_compute: bool = True,
     ) -> None:
-        super().__init__(f"bootstrap_{getattr(metric, 'name', '')}", [metric], reduce_group, False)
+        super().__init__(
+            f"bootstrap_{getattr(metric, 'name', '')}",
+            [metric],
+            reduce_group,
+            False,
+            sync_on_compute,
+        )
         if not 0 < confidence < 1:
             raise ValueError(f"confidence={confidence} must lie between 0 and 1")
         self.metric, self._taken = metric, parameters(metric)
         self._draws = _inputs.integer("num_bootstraps", num_bootstraps, 2)
         self._tail, self._seed = (1 - confidence) / 2, _inputs.integer("seed", seed, 0)
+
+    @property
+    def _statistics_device(self) -> torch.device:
+        return torch.device("cpu")  # Every sample is kept, and the draws are made there.
 
     def _parameters_taken(self) -> Parameters:
         return self._taken
@@ -65,9 +78,11 @@ class Bootstrap(Wrapper):
         if not size:
             return {}
         _columns.parts_of(self.metric, given)  # A bad batch is refused now, not at the read.
+        if "indexes" in given:
+            given["indexes"] = _inputs.identifiers("indexes", given["indexes"])
         weight = given.pop("weight", None)
         if weight is not None:
-            weight = _inputs.tensor("weight", weight).cpu()
+            weight = _inputs.squeezed(_inputs.tensor("weight", weight).cpu(), (size,))
         kept: dict[Any, Any] = {
             key: _samples.keep(x.cpu(), None) if isinstance(x, Tensor) else copy.deepcopy(x)
             for key, x in given.items()
@@ -79,9 +94,21 @@ class Bootstrap(Wrapper):
             return a or b
         if a.keys() != b.keys():
             raise ValueError(f"this batch has the arguments {list(b)}, but earlier ones {list(a)}")
+        # An outer wrapper moves its members' statistics along with its own.
         return {
-            k: x + b[k] if isinstance(x, list) else _samples.extend(x, b[k]) for k, x in a.items()
+            k: x + b[k] if isinstance(x, list) else _samples.extend(*_pytree.move((x, b[k]), "cpu"))
+            for k, x in a.items()
         }
+
+    def _check_statistics(self, statistics: Any) -> None:
+        if statistics == {}:
+            return
+        try:
+            given = _joined(statistics)
+            if given:
+                _columns.parts_of(self.metric, given)
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            _layout.damaged(f"its samples are refused: {error}")
 
     @staticmethod
     def compute(self: Any, data: Any, output: Any) -> Any:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
 
+from pentad.metrics._core import _layout
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._core._running_total import Parts, RunningTotal
 from pentad.metrics._wrappers._wrapper import Parameters, Wrapper, parameters
@@ -42,6 +44,9 @@ class MetricCollection(Wrapper):
         metrics: a dict, or a list whose metrics are known by their `name`.
         reduce_group: as in `Metric`; by default that of the members.
         sync_on_step: as in `Metric`; by default that of the members.
+        sync_on_compute: as in `Metric`; by default that of the members.
+        prefix: stands before each name in the results.
+        postfix: stands after it.
 
     Examples:
         >>> from pentad.metrics import Accuracy, F1Score, MetricCollection
@@ -56,6 +61,9 @@ class MetricCollection(Wrapper):
         reduce_group: Any = None,
         *,
         sync_on_step: bool = False,
+        sync_on_compute: bool = True,
+        prefix: str | None = None,
+        postfix: str | None = None,
     ) -> None:
         if isinstance(metrics, Mapping):
             named = list(metrics.items())
@@ -69,27 +77,46 @@ class MetricCollection(Wrapper):
                 f"the metrics {[name for name, _ in named]} repeat a name or an object: "
                 "give a dict with a metric of its own for each name"
             )
-        super().__init__("MetricCollection", list(members.values()), reduce_group, sync_on_step)
+        super().__init__(
+            "MetricCollection", list(members.values()), reduce_group, sync_on_step, sync_on_compute
+        )
+        self.prefix, self.postfix = prefix, postfix
         self._members, self._running_total = members, MemberTotals(members)
         self._children = nn.ModuleList(members.values())
         self._taken = {name: parameters(metric) for name, metric in members.items()}
 
+    def _shown(self, name: str) -> str:
+        if not (self.prefix or self.postfix):
+            return name
+        return f"{self.prefix or ''}{name}{self.postfix or ''}"
+
     def __getitem__(self, name: str) -> Metric:
-        return self._members[name]
+        return (self._members | dict(self.items()))[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
+        return map(self._shown, self._members)
 
     def __len__(self) -> int:
         return len(self._members)
 
     def keys(self) -> Iterable[str]:
-        """The members' names."""
-        return self._members.keys()
+        """The members' names, as in the results."""
+        return dict(self.items()).keys()
+
+    def values(self) -> Iterable[Metric]:
+        """The members."""
+        return self._members.values()
 
     def items(self) -> Iterable[tuple[str, Metric]]:
         """The names, each with its metric."""
-        return self._members.items()
+        return dict(zip(self, self.values(), strict=True)).items()
+
+    def clone(self, prefix: str | None = None, postfix: str | None = None) -> Self:
+        """A deep copy, with its running totals, and with this `prefix` or `postfix` if given."""
+        twin = copy.deepcopy(self)
+        twin.prefix = self.prefix if prefix is None else prefix
+        twin.postfix = self.postfix if postfix is None else postfix
+        return twin
 
     def forward(self, *args: Any, **kwargs: Any) -> dict[str, Any]:
         if kwargs or len(args) > 2:
@@ -101,7 +128,7 @@ class MetricCollection(Wrapper):
             found = None if key is None else shared.get(key)
             if found is None:
                 own = {k: v for k, v in kwargs.items() if taken.takes(k)}
-                found = shared[key] = metric._parts_of_batch(args, own)
+                found = shared[key] = metric._parts_of_update(args, own)
             statistics[name] = found
         return statistics
 
@@ -138,12 +165,21 @@ class MetricCollection(Wrapper):
     def compute(self: Any, data: Any, output: Any) -> Any:
         shared: dict[int, Any] = {}
         return {
-            name: m._value_in_collection(output.get(name, []), shared) for name, m in self.items()
+            self._shown(name): metric._value_in_collection(output.get(name, []), shared)
+            for name, metric in self._members.items()
         }
 
     def reset(self) -> None:
         for metric in self._members.values():
             metric.reset()
 
+    def _check_statistics(self, statistics: Any) -> None:
+        if not isinstance(statistics, dict) or statistics.keys() != self._members.keys():
+            _layout.damaged(f"its statistics are not a dict of {list(self._members)}")
+        for name, metric in self._members.items():
+            metric._check_parts(statistics[name])
+
     def _signature(self) -> str:
-        return str({name: self[name]._signature() for name in sorted(self._members, key=str)})
+        return str(
+            {name: self._members[name]._signature() for name in sorted(self._members, key=str)}
+        )

@@ -53,4 +53,4 @@ def take(column: Any, rows: Tensor) -> Any:
 
 def parts_of(metric: Metric, given: Columns) -> Parts:
     args = [value for key, value in given.items() if isinstance(key, int)]
-    return metric._parts_of_batch(args, {k: v for k, v in given.items() if isinstance(k, str)})
+    return metric._parts_of_update(args, {k: v for k, v in given.items() if isinstance(k, str)})

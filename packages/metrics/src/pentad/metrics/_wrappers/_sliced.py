@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pentad.metrics._core import _layout
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._wrappers import _columns
 from pentad.metrics._wrappers._wrapper import Parameters, Wrapper, parameters
@@ -22,6 +23,7 @@ class Sliced(Wrapper):
         metric: any metric or collection. Its own running total is not used.
         reduce_group: as in `Metric`; by default that of `metric`.
         sync_on_step: as in `Metric`; by default that of `metric`.
+        sync_on_compute: as in `Metric`; by default that of `metric`.
 
     Examples:
         >>> from pentad.metrics import Accuracy, Sliced
@@ -30,10 +32,15 @@ class Sliced(Wrapper):
     """
 
     def __init__(
-        self, metric: Metric, reduce_group: Any = None, *, sync_on_step: bool = False
+        self,
+        metric: Metric,
+        reduce_group: Any = None,
+        *,
+        sync_on_step: bool = False,
+        sync_on_compute: bool = True,
     ) -> None:
         name = f"sliced_{getattr(metric, 'name', '')}"
-        super().__init__(name, [metric], reduce_group, sync_on_step)
+        super().__init__(name, [metric], reduce_group, sync_on_step, sync_on_compute)
         self.metric, self._taken = metric, parameters(metric)
 
     def _parameters_taken(self) -> Parameters:
@@ -69,6 +76,12 @@ class Sliced(Wrapper):
     def compute(self: Any, data: Any, output: Any) -> Any:
         groups = sorted(output, key=lambda group: (isinstance(group, str), group))
         return {group: self.metric._value_of_parts(output[group]) for group in groups}
+
+    def _check_statistics(self, statistics: Any) -> None:
+        if not isinstance(statistics, dict):
+            _layout.damaged("its statistics are not a dict by group")
+        for parts in statistics.values():
+            self.metric._check_parts(parts)
 
     def _signature(self) -> str:
         return f"sliced({self.metric._signature()})"

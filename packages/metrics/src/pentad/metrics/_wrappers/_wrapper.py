@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pentad.metrics._core._metric import Metric
@@ -27,20 +27,36 @@ class Wrapper(Metric):
     """It accumulates and all-gathers for its members, which keep their other stages."""
 
     def __init__(
-        self, name: str, members: Sequence[Metric], reduce_group: Any, sync_on_step: bool
+        self,
+        name: str,
+        members: Sequence[Metric],
+        reduce_group: Any,
+        sync_on_step: bool,
+        sync_on_compute: bool,
     ) -> None:
         for member in members:
             if not isinstance(member, Metric):
-                raise TypeError(f"{name} takes metrics of this package, not {type(member)}")
+                raise TypeError(
+                    f"{name} takes subclasses of pentad.metrics.Metric, not {type(member)}. "
+                    "pentad.metrics.compat.MetricCollection takes TorchMetrics' form too"
+                )
+            if type(member).value is not Metric.value:
+                raise TypeError(
+                    f"{type(member).__name__} overrides value(), which {name} does not call: "
+                    "override the stage compute(self, data, output) instead"
+                )
         chosen = [reduce_group if m.reduce_group is None else m.reduce_group for m in members]
         groups = {id(group) for group in chosen + ([] if reduce_group is None else [reduce_group])}
-        steps = {sync_on_step or member.sync_on_step for member in members}
-        if len(groups) > 1 or len(steps) > 1:
+        syncs = {
+            (sync_on_step or m.sync_on_step, sync_on_compute and m.sync_on_compute) for m in members
+        }
+        if len(groups) > 1 or len(syncs) > 1:
             raise ValueError(
-                f"the metrics of {name} differ in reduce_group or sync_on_step, but they are "
-                "gathered together: give them the same"
+                f"the metrics of {name} differ in reduce_group, sync_on_step or sync_on_compute, "
+                "but they are gathered together: give them the same"
             )
-        super().__init__(name, chosen[0], sync_on_step=steps.pop())
+        on_step, on_compute = syncs.pop()
+        super().__init__(name, chosen[0], sync_on_step=on_step, sync_on_compute=on_compute)
         self._device = members[0].device
 
     @abc.abstractmethod
@@ -52,13 +68,7 @@ class Wrapper(Metric):
     def _step(self, activity: str, args: Any, kwargs: dict[str, Any]) -> Any:
         if not type(self).__module__.startswith("pentad.metrics.") or has_forward_hooks(self):
             return super()._step(activity, args, kwargs)
-        batch = self._parts_of_batch(args, kwargs)
-        total, value = self._fold(self._running_total.parts, batch), None
-        if activity == "call":
-            synced = self.sync_on_step and self._cross_rank.is_distributed()
-            value = self._value_of_parts(self.ddp_sync(batch[0]) if synced else batch)
-        self._running_total.replace(total)
-        return value
+        return self._add_parts(activity, self._parts_of_batch(args, kwargs))
 
     def _value_of_parts(self, parts: Parts, between: Any = None) -> Any:
         # The members copy what they need to, and cast their own results.
@@ -72,9 +82,13 @@ class Wrapper(Metric):
 
 
 def parameters(metric: Metric) -> Parameters:
-    if isinstance(metric, Wrapper):
+    if isinstance(metric, Wrapper) and not metric._overrides_update:
         return metric._parameters_taken()
-    found = inspect.signature(metric.forward).parameters.values()
+    return parameters_of(metric.update if metric._overrides_update else metric.forward)
+
+
+def parameters_of(method: Callable[..., Any]) -> Parameters:
+    found = inspect.signature(method).parameters.values()
     kinds = {p.kind for p in found}
     by_name = not kinds & {inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.POSITIONAL_ONLY}
     positional = [p.name for p in found if by_name and p.kind == p.POSITIONAL_OR_KEYWORD]

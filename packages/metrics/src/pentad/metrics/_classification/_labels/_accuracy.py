@@ -7,9 +7,13 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
+from pentad.metrics._classification._labels._decision import (
+    DecisionRule,
+    MultidimAverage,
+)
 from pentad.metrics._classification._labels._ratio import RatioMetric
 from pentad.metrics._classification._labels._stat_scores import StatScores
-from pentad.metrics._classification._task import Average, DecisionRule, Task, TaskName
+from pentad.metrics._classification._task import Average, InputFormat, Labels, Task, TaskName
 from pentad.metrics._core._catalogue import Options
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, Scores
@@ -22,7 +26,6 @@ class Accuracy(RatioMetric):
 
     Args:
         average: beyond the default, the accuracy within each class or label, averaged.
-        top_k: a multiclass answer is right if the target is among this many best scores.
         balanced: the mean recall of the classes in the targets, which is scikit-learn's
             `balanced_accuracy_score`. `average="macro"` also counts a class that is only predicted.
 
@@ -31,6 +34,8 @@ class Accuracy(RatioMetric):
         >>> Accuracy("multiclass", 3, top_k=2)([[0.5, 0.3, 0.2], [0.5, 0.3, 0.2]], [1, 2])
         tensor(0.5000)
     """
+
+    _top_k_covers_targets = True
 
     def __init__(
         self,
@@ -45,6 +50,9 @@ class Accuracy(RatioMetric):
         ignore_index: int | None = None,
         scores: Scores = "probs",
         zero_division: float = 0,
+        multidim_average: MultidimAverage = "global",
+        labels: Labels = None,
+        input_format: InputFormat = None,
         **options: Unpack[Options],
     ) -> None:
         if balanced:
@@ -57,7 +65,9 @@ class Accuracy(RatioMetric):
         elif average == "binary" == task:
             average = "micro"
         form = Task.of(task, num_classes, num_labels, ignore_index, scores)
-        self._configure(DecisionRule(form, threshold, top_k), average, zero_division, options)
+        form = form.with_labels(labels, selects=True).with_format(input_format)
+        decision = DecisionRule(form, threshold, top_k)
+        self._configure(decision, average, multidim_average, zero_division, options)
 
     def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
         if self._task.kind == "multilabel":
@@ -74,8 +84,15 @@ class HammingDistance(Accuracy):
         tensor(0.2500)
     """
 
+    higher_is_better = False
+    _top_k_covers_targets = False
+
     def _from_counts(self, counts: StatScores) -> Any:
         return 1 - super()._from_counts(counts)
+
+    def _value(self, *statistics: Any) -> Any:
+        value = super()._value(*statistics)
+        return 1 - value if self._average == "samples" else value
 
 
 def accuracy(
@@ -92,6 +109,9 @@ def accuracy(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -107,6 +127,9 @@ def accuracy(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -126,6 +149,9 @@ def hamming_distance(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -141,6 +167,9 @@ def hamming_distance(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

@@ -6,9 +6,13 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
+from pentad.metrics._classification._labels._decision import (
+    DecisionRule,
+    MultidimAverage,
+)
 from pentad.metrics._classification._labels._ratio import RatioMetric
 from pentad.metrics._classification._labels._stat_scores import StatScores
-from pentad.metrics._classification._task import Average, DecisionRule, Task, TaskName
+from pentad.metrics._classification._task import Average, InputFormat, Labels, Task, TaskName
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import Options
 from pentad.metrics._core._functional import tensor_of
@@ -75,11 +79,19 @@ class FBetaScore(RatioMetric):
         ignore_index: int | None = None,
         scores: Scores = "probs",
         zero_division: float = 0,
+        top_k: int = 1,
+        multidim_average: MultidimAverage = "global",
+        labels: Labels = None,
+        input_format: InputFormat = None,
         **options: Unpack[Options],
     ) -> None:
         form = Task.of(task, num_classes, num_labels, ignore_index, scores)
-        self._configure(DecisionRule(form, threshold), average, zero_division, options)
+        form = form.with_labels(labels, selects=True).with_format(input_format)
+        decision = DecisionRule(form, threshold, top_k)
+        self._configure(decision, average, multidim_average, zero_division, options)
         self._beta = _inputs.positive("beta", beta)
+        if average == "samples":
+            self._key += (self._beta,)
 
     def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
         hits = (1 + self._beta**2) * counts.tp
@@ -98,6 +110,10 @@ def jaccard_index(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -111,6 +127,10 @@ def jaccard_index(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -128,6 +148,10 @@ def f1_score(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -141,6 +165,10 @@ def f1_score(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -158,6 +186,10 @@ def dice_score(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -171,6 +203,10 @@ def dice_score(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -189,6 +225,10 @@ def fbeta_score(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -203,6 +243,10 @@ def fbeta_score(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

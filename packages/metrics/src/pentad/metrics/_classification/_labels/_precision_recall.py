@@ -6,9 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
+from pentad.metrics._classification._labels._decision import (
+    MultidimAverage,
+)
 from pentad.metrics._classification._labels._ratio import RatioMetric
 from pentad.metrics._classification._labels._stat_scores import StatScores
-from pentad.metrics._classification._task import Average, TaskName
+from pentad.metrics._classification._task import Average, InputFormat, Labels, TaskName
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, Scores
 
@@ -24,16 +27,29 @@ class Precision(RatioMetric):
         num_labels: `L`, for a multilabel task.
         average: `"micro"`, `"macro"`, `"weighted"`, or None for a value per class. It must be
             given beyond binary. The default, `"binary"`, is the value of the positive class.
+            `"samples"` is the mean over a multilabel task's rows of the value within each.
         threshold: a probability above it is a positive.
         ignore_index: targets with this value are left out.
-        scores: whether floating `preds` are `"probs"` or `"logits"`.
+        scores: whether floating `preds` are `"probs"` or `"logits"`. With `"auto"` they are logits
+            if any of them, in any batch on any rank, lies outside [0, 1].
         zero_division: the value of 0 / 0: 0, 1, or NaN, which leaves the class out of averages.
+        top_k: a multiclass prediction is the target if that is among this many best scores, and
+            else the best class. The lower class wins a tie.
+        multidim_average: `"samplewise"` gives a value for each row of dim 0, in the order of ranks
+            and batches.
+        labels: the classes that the value covers, in order. Strings, or integers outside
+            `range(C)`, are the names of the classes 0, 1 and so on. Without it, string labels are
+            numbered in sorted order.
+        input_format: `"one-hot"` takes multiclass masks `[N, C, ...]`; `"index"` is the default,
+            without its warning of input that looks one-hot.
 
     Examples:
         >>> from pentad.metrics import Precision
         >>> Precision("binary")([0.9, 0.8, 0.1], [1, 0, 1], weight=[3, 1, 1])
         tensor(0.7500)
     """
+
+    _top_k_covers_targets = True
 
     def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
         return counts.tp, counts.tp + counts.fp
@@ -47,6 +63,8 @@ class Recall(RatioMetric):
         >>> Recall("multiclass", 3, average=None)([0, 1, 1, 2], [0, 1, 2, 2])
         tensor([1.0000, 1.0000, 0.5000])
     """
+
+    _top_k_covers_targets = True
 
     def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
         return counts.tp, counts.tp + counts.fn
@@ -77,6 +95,10 @@ def precision(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -90,6 +112,10 @@ def precision(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -107,6 +133,10 @@ def recall(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -120,6 +150,10 @@ def recall(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -137,6 +171,10 @@ def specificity(
     ignore_index: int | None = None,
     scores: Scores = "probs",
     zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -150,6 +188,10 @@ def specificity(
         ignore_index=ignore_index,
         scores=scores,
         zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import abc
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from pentad.metrics._classification._task import DecisionRule, Task
-from pentad.metrics._core import _pytree
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
-from pentad.metrics._core._inputs import Batch, Data
+from pentad.metrics._classification._labels._decision import LabelMetric
+from pentad.metrics._classification._task import Task
+from pentad.metrics._core import _layout, _pytree
+from pentad.metrics._core._catalogue import Statistics
+from pentad.metrics._core._inputs import Batch
 from pentad.metrics._core._running_total import Parts
+from pentad.metrics._statistics import _samples
 from pentad.metrics._statistics._weighted_sums import bincount
 
 
@@ -25,49 +28,64 @@ class StatScores(NamedTuple):
     tn: Any
 
 
-class StatScoresMetric(CatalogueMetric):
+class StatScoresMetric(LabelMetric):
     """A metric of `StatScores`, whose size is linear in the number of classes, not quadratic."""
 
-    def __init__(self, decision: DecisionRule, **options: Unpack[Options]) -> None:
-        super().__init__(("counts", *decision.key), **options)
-        self._decision, self._task = decision, decision.task
+    higher_is_better = True
 
-    def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
-        batch = self._decision.rows(preds, target, weight, self.validate)
-        return () if batch is None else self._count(batch)
+    def _count(self, batch: Batch, samples: int) -> Statistics:
+        if not self._by_sample:
+            return self._tables(batch, 1)
+        tables = (table.view(samples, -1) for table in self._tables(batch, samples))
+        return self._each_sample(batch, samples, *tables)
 
-    def _count(self, batch: Batch) -> Statistics:
+    def _tables(self, batch: Batch, groups: int) -> Statistics:
         if self._task.kind != "multiclass":
-            return confusion(self._task, batch)
+            return confusion(self._task, batch, groups)
         (preds, target, weight), size = batch, self._task.size
-        if weight is None and target.is_cpu:  # A call costs a quarter as much in NumPy.
+        if weight is None and groups == 1 and target.is_cpu:  # NumPy's calls cost a quarter.
             given, true = preds.numpy(), target.numpy()
             tables = np.bincount(true + size * (given == true), None, 2 * size)
             return torch.from_numpy(tables), torch.from_numpy(np.bincount(given, None, size))
-        missed_and_hit = bincount(torch.add(target, preds == target, alpha=size), weight, 2 * size)
-        return missed_and_hit, bincount(preds, weight, size)
+        missed_and_hit = torch.add(target, preds == target, alpha=size)
+        return _by_group(missed_and_hit, weight, 2 * size, groups), _by_group(
+            preds, weight, size, groups
+        )
+
+    def _check_counts(self, statistics: Statistics) -> None:
+        size = self._task.size
+        sizes = {"binary": [4], "multiclass": [2 * size, size], "multilabel": [4 * size]}
+        check = _layout.check_samples if self._by_sample else _layout.check
+        check(statistics, *(_layout.Leaf((n,)) for n in sizes[self._task.kind]))
 
     @abc.abstractmethod
     def _from_counts(self, counts: StatScores) -> Any:
         """The value, given at least one sample."""
 
+    def _is_of_counts(self) -> bool:
+        """Whether the value is `_from_counts` of one `StatScores`."""
+        return not self._by_sample
+
     def _value(self, *statistics: Any) -> Any:
-        counts = self._counts(*statistics)
-        return self._without_samples() if counts is None else self._from_counts(counts)
+        if self._by_sample:
+            rows = zip(*_samples.columns(statistics)[:-1], strict=True)
+            values = [self._from_counts(self._counts(*row)) for row in rows]
+            return np.array(values, np.float64) if values else self._without_samples()
+        if not statistics[0].any():
+            return self._without_samples()
+        return self._from_counts(self._counts(*statistics))
 
     def _value_in_collection(self, parts: Parts, shared: dict[int, Any]) -> Any:
-        by_counts = self._has_stock_stages and type(self)._value is StatScoresMetric._value
-        if not (by_counts and len(parts) == 1 and parts[0]):
+        if not (self._has_stock_stages and self._is_of_counts() and len(parts) == 1 and parts[0]):
             return self._value_of_parts(parts)
         statistics = parts[0]
         if id(statistics) not in shared:
-            shared[id(statistics)] = self._counts(*map(_pytree.to_array, statistics))
+            tables = [_pytree.to_array(table) for table in self._resolved(statistics)]
+            shared[id(statistics)] = self._counts(*tables) if tables[0].any() else None
         counts = shared[id(statistics)]
         return self._cast(self._without_samples() if counts is None else self._from_counts(counts))
 
-    def _counts(self, table: Any, predicted: Any = None) -> StatScores | None:
-        if not np.count_nonzero(table):
-            return None
+    def _counts(self, table: Any, predicted: Any = None) -> StatScores:
         table = table.astype(np.float64)
         if self._task.kind == "multiclass":
             fn, tp = table[: self._task.size], table[self._task.size :]
@@ -79,11 +97,27 @@ class StatScoresMetric(CatalogueMetric):
         return StatScores(tp, fp, fn, tn)
 
 
-def confusion(task: Task, batch: Batch) -> Statistics:
+def confusion(task: Task, batch: Batch, groups: int = 1) -> Statistics:
     """The flat confusion matrix; for a multilabel task, one of 2 x 2 for each label."""
     preds, target, weight = batch
     if task.kind != "multilabel":
-        return (bincount(torch.add(preds, target, alpha=task.size), weight, task.size**2),)
+        return (_by_group(torch.add(preds, target, alpha=task.size), weight, task.size**2, groups),)
     cells = torch.add(preds, target, alpha=2)
     cells += torch.arange(0, 4 * task.size, 4, device=cells.device)
-    return (bincount(cells, weight, 4 * task.size),)
+    return (_by_group(cells, weight, 4 * task.size, groups),)
+
+
+def chosen_cells(task: Task, matrix: Any) -> Any:
+    """The part of a confusion matrix that `labels` picks."""
+    if task.chosen is None:
+        return matrix
+    chosen = list(task.chosen)
+    return matrix[chosen] if task.kind == "multilabel" else matrix[np.ix_(chosen, chosen)]
+
+
+def _by_group(cells: Tensor, weight: Tensor | None, size: int, groups: int) -> Tensor:
+    """A bincount for each of so many equal runs of rows, one after another."""
+    if groups > 1:
+        starts = torch.arange(0, groups * size, size, device=cells.device)
+        cells = cells.reshape(groups, -1) + starts[:, None]
+    return bincount(cells, weight, groups * size)

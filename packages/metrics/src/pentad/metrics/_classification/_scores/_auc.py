@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Unpack
+from typing import Any, ClassVar, Literal, Unpack
 
 import numpy as np
 import torch
@@ -13,18 +14,20 @@ from torch import Tensor
 
 from pentad.metrics._classification._scores import _threshold_counts
 from pentad.metrics._classification._scores._threshold_counts import ThresholdCounts
-from pentad.metrics._classification._scores._threshold_metric import ThresholdMetric
-from pentad.metrics._classification._task import Average, Task, TaskName
+from pentad.metrics._classification._scores._threshold_metric import ThresholdMetric, Thresholds
+from pentad.metrics._classification._task import Average, Labels, Task, TaskName
 from pentad.metrics._core import _inputs, _pytree
 from pentad.metrics._core._catalogue import Options
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, Scores
 from pentad.metrics._core._undefined import undefined, warn
+from pentad.metrics._statistics._weighted_sums import sample_weights
 
 _DEFAULT_BINS = 4096
 
 
 class _AreaUnderCurve(ThresholdMetric):
+    higher_is_better = True
     _needs_negatives: ClassVar[bool]
 
     def __init__(
@@ -38,14 +41,20 @@ class _AreaUnderCurve(ThresholdMetric):
         bins: int | None = None,
         ignore_index: int | None = None,
         scores: Scores = "probs",
+        thresholds: Thresholds = None,
+        labels: Labels = None,
         **options: Unpack[Options],
     ) -> None:
         if exact and bins is not None:
             raise ValueError(f"bins={bins} needs exact=False")
+        if not exact and thresholds is not None:
+            raise ValueError("thresholds and exact=False are two kinds of histogram: give one")
+        if average == "samples" and not (exact and thresholds is None):
+            raise ValueError("average='samples' needs every score: exact=True, and no thresholds")
         if not exact:
             bins = _DEFAULT_BINS if bins is None else _inputs.integer("bins", bins, 2)
-        form = Task.of(task, num_classes, num_labels, ignore_index, scores)
-        super().__init__(form, form.average(average), bins, **options)
+        form = Task.of(task, num_classes, num_labels, ignore_index, scores).with_labels(labels)
+        super().__init__(form, form.average(average), bins, thresholds, **options)
 
     @abc.abstractmethod
     def _area(self, counts: ThresholdCounts) -> float: ...
@@ -56,7 +65,8 @@ class _AreaUnderCurve(ThresholdMetric):
     def error_bound(self) -> Tensor:
         """How far `value()` can be from the exact value, at most. Every rank must call it."""
         parts = self._all_ranks_parts()
-        total = _pytree.map_leaves(_pytree.to_array, self.aggregate(*parts)) if parts else ()
+        total = self._resolved(self.aggregate(*parts)) if parts else ()
+        total = _pytree.map_leaves(_pytree.to_array, total)
         counts = self._threshold_counts(*total) if total else None
         if counts is None:
             bound = self._without_samples()
@@ -92,6 +102,33 @@ class _AreaUnderCurve(ThresholdMetric):
         weighted = self._average == "weighted" and support.any()
         return np.average(values[covered], weights=support[covered] if weighted else None)
 
+    def _value(self, *statistics: Any) -> Any:
+        return (
+            self._by_rows(*statistics)
+            if self._average == "samples"
+            else super()._value(*statistics)
+        )
+
+    def _by_rows(self, *statistics: Any) -> Any:
+        scores, truth, weight = self._samples(*statistics)
+        weight = np.ones(scores.shape) if weight is None else weight
+        shares = sample_weights(torch.from_numpy(weight), True).numpy()
+        rows = map(_threshold_counts.threshold_counts, scores, truth, weight)
+        values = np.array(
+            [
+                math.nan
+                if _threshold_counts.why_undefined(row, self._needs_negatives)
+                else self._area(row)
+                for row in rows
+            ]
+        )
+        defined = ~np.isnan(values)
+        if not defined.any():
+            return undefined(self.name, "there are no samples with both kinds of label")
+        if not defined.all():
+            warn(f"{self.name} leaves out {(~defined).sum()} samples whose labels are all alike")
+        return np.average(values[defined], weights=shares[defined])
+
     def _without_samples(self) -> Any:
         by_class = self._average == "none" and not self._is_single
         return np.full(self._columns if by_class else (), undefined(self.name))
@@ -100,16 +137,22 @@ class _AreaUnderCurve(ThresholdMetric):
 class AUROC(_AreaUnderCurve):
     """The chance that a positive outscores a negative, with a tie as one half.
 
-    Scores are ranked as they are, whatever their range. Beyond binary, each class stands against
-    the rest, and an average covers those that occur in the targets. See `Precision` for the
-    other arguments.
+    Scores are ranked as they are, whatever their range, but multiclass logits by their softmax.
+    Beyond binary, each class stands against the rest, and an average covers those that occur in
+    the targets. See `Precision` for the other arguments.
 
     Args:
         exact: keeps every score. With False it keeps a histogram, and `error_bound()` tells how
             far off the value can be.
         bins: the size of that histogram, 4096 by default.
         max_fpr: the standardized partial area up to this false positive rate. It needs `exact`.
-        scores: places the histogram's bins, which lie on the logit scale.
+        scores: matters to a multiclass task, to `thresholds`, and to `exact=False`, whose bins lie
+            on the logit scale.
+        thresholds: rising probabilities, or a count of equally spaced ones. Scores between two of
+            them tie, and only their number is kept.
+        labels: the names of the classes, in the order of the columns, or `[negative, positive]`.
+        multi_class: `"ovo"` averages over the pairs of classes (one-vs-one, Hand and Till), in
+            place of each class against the rest (`"ovr"`).
 
     Examples:
         >>> from pentad.metrics import AUROC
@@ -134,6 +177,9 @@ class AUROC(_AreaUnderCurve):
         max_fpr: float | None = None,
         ignore_index: int | None = None,
         scores: Scores = "probs",
+        thresholds: Thresholds = None,
+        labels: Labels = None,
+        multi_class: Literal["ovr", "ovo"] = "ovr",
         **options: Unpack[Options],
     ) -> None:
         if max_fpr is not None and not (exact and 0 < max_fpr <= 1):
@@ -147,9 +193,35 @@ class AUROC(_AreaUnderCurve):
             bins=bins,
             ignore_index=ignore_index,
             scores=scores,
+            thresholds=thresholds,
+            labels=labels,
             **options,
         )
+        self._one_vs_one = _inputs.one_of("multi_class", multi_class, "ovr", "ovo") == "ovo"
+        is_pairwise = task == "multiclass" and average in ("macro", "weighted")
+        if self._one_vs_one and not (is_pairwise and self._bins is None):
+            raise ValueError(
+                "multi_class='ovo' needs task='multiclass', average='macro' or 'weighted', "
+                "exact=True, and no thresholds"
+            )
         self._max_fpr = max_fpr or 1.0
+
+    def _value(self, *statistics: Any) -> Any:
+        if not self._one_vs_one:
+            return super()._value(*statistics)
+        scores, truth, weight = self._samples(*statistics)
+        members = {c: np.flatnonzero(truth[:, c]) for c in np.flatnonzero(truth.any(0))}
+        areas, shares = [], []
+        for pair in itertools.combinations(members, 2):
+            rows = np.concatenate([members[c] for c in pair])
+            each = None if weight is None else weight[rows, 0]
+            areas += [
+                self._area(self._summary(scores[rows, c], truth[rows, c], each)) for c in pair
+            ]
+            shares += [len(rows) if each is None else each.sum()] * 2
+        if not areas:
+            return undefined(self.name, "there are no samples of two classes")
+        return np.average(areas, weights=shares if self._average == "weighted" else None)
 
     def _summary(self, scores: Any, truth: Any, weight: Any) -> Any:
         pairs = (
@@ -169,7 +241,7 @@ class AUROC(_AreaUnderCurve):
 class AveragePrecision(_AreaUnderCurve):
     """The mean, over the positives, of the precision at each one's score.
 
-    The arguments are those of `AUROC`, but for `max_fpr`.
+    The arguments are those of `AUROC`, but for `max_fpr` and `multi_class`.
 
     Examples:
         >>> from pentad.metrics import AveragePrecision
@@ -199,6 +271,9 @@ def auroc(
     max_fpr: float | None = None,
     ignore_index: int | None = None,
     scores: Scores = "probs",
+    thresholds: Thresholds = None,
+    labels: Labels = None,
+    multi_class: Literal["ovr", "ovo"] = "ovr",
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -213,6 +288,9 @@ def auroc(
         max_fpr=max_fpr,
         ignore_index=ignore_index,
         scores=scores,
+        thresholds=thresholds,
+        labels=labels,
+        multi_class=multi_class,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
@@ -230,6 +308,8 @@ def average_precision(
     bins: int | None = None,
     ignore_index: int | None = None,
     scores: Scores = "probs",
+    thresholds: Thresholds = None,
+    labels: Labels = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -243,6 +323,8 @@ def average_precision(
         bins=bins,
         ignore_index=ignore_index,
         scores=scores,
+        thresholds=thresholds,
+        labels=labels,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

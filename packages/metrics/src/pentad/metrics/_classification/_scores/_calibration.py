@@ -11,8 +11,8 @@ from torch import Tensor
 
 from pentad.metrics._classification import _plots
 from pentad.metrics._classification._scores._scoring_rules import ProbabilityMetric
-from pentad.metrics._classification._task import top_class
-from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._classification._task import Labels, top_class
+from pentad.metrics._core import _inputs, _layout, _pytree
 from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Batch, Data, Scores
@@ -59,26 +59,42 @@ class CalibrationError(ProbabilityMetric):
         norm: Literal["l1", "l2", "max"] = "l1",
         ignore_index: int | None = None,
         scores: Scores = "probs",
+        labels: Labels = None,
         **options: Unpack[Options],
     ) -> None:
-        super().__init__(task, num_classes, ignore_index=ignore_index, scores=scores, **options)
+        super().__init__(
+            task, num_classes, ignore_index=ignore_index, scores=scores, labels=labels, **options
+        )
         self._norm = _inputs.one_of("norm", norm, "l1", "l2", "max")
         self._bins = _inputs.integer("n_bins", n_bins, 1)
         self._edges = torch.from_numpy(np.linspace(0, 1, self._bins + 1)[1:-1])
         self._key += (self._bins,)
 
-    def _from_batch(self, batch: Batch) -> Statistics:
+    def _follow_torchmetrics(self) -> None:
+        """Its bins are `[low, high)` in float32, and a confidence of 1 has one to itself."""
+        super()._follow_torchmetrics()
+        self._edges = torch.linspace(0, 1, self._bins + 1, dtype=torch.float32, device="cpu")[1:]
+        self._bins += 1
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        _layout.check(statistics, _layout.Leaf((self._bins,)), _layout.Leaf((2 * self._bins,)))
+
+    def _from_batch(self, batch: Batch, logits: bool) -> Statistics:
         preds, right, weight = batch
         if self._task.kind == "multiclass":
             best = top_class(preds)
             right = (best == right).long()
-            if self._task.logits:
+            if logits:
                 confidence = log_probability(preds, best).exp()
             else:
                 confidence = preds.gather(1, best[:, None])[:, 0].double()
         else:
-            confidence = self._probabilities(preds).contiguous()
-        places = torch.bucketize(confidence, self._edges.to(preds.device))
+            confidence = self._task.probabilities(preds, logits).contiguous()
+        edges = self._edges.to(preds.device)
+        if self._like_torchmetrics:
+            places = torch.bucketize(confidence.float(), edges, right=True)
+        else:
+            places = torch.bucketize(confidence, edges)
         return (
             _weighted_sums.bincount(
                 places, confidence if weight is None else confidence * weight, self._bins
@@ -104,7 +120,7 @@ class CalibrationError(ProbabilityMetric):
     def plot(self, ax: Axes | None = None) -> _plots.Plot:
         """Draws the reliability diagram; every rank must call it. Returns figure and axes."""
         parts = self._all_ranks_parts()
-        total = self.aggregate(*parts) if parts else ()
+        total = self._resolved(self.aggregate(*parts)) if parts else ()
         arrays = _pytree.map_leaves(_pytree.to_array, total) or (np.zeros(1), np.zeros(2))
         return _plots.reliability(self.name, *self._reliability(*arrays), ax)
 
@@ -119,6 +135,7 @@ def calibration_error(
     norm: Literal["l1", "l2", "max"] = "l1",
     ignore_index: int | None = None,
     scores: Scores = "probs",
+    labels: Labels = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
@@ -130,6 +147,7 @@ def calibration_error(
         norm=norm,
         ignore_index=ignore_index,
         scores=scores,
+        labels=labels,
         validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

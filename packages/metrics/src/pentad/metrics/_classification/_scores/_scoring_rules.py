@@ -3,29 +3,29 @@
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING, Any, ClassVar, Unpack
+from typing import Any, ClassVar, Unpack
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pentad.metrics._classification._task import Task, TaskName
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._classification._task import Labels, Task, TaskName, check_scores
+from pentad.metrics._classification._task_metric import TaskMetric
+from pentad.metrics._core import _layout
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Batch, Data, Scores
 from pentad.metrics._core._undefined import undefined
 from pentad.metrics._statistics import _weighted_sums
 from pentad.metrics._statistics._log_softmax import check_softmax, log_probability
 
-if TYPE_CHECKING:
-    pass
-
 # scikit-learn's floor for float64, used for every dtype so that the dtype changes nothing.
 _FLOOR = 2.0**-52
 
 
-class ProbabilityMetric(CatalogueMetric):
+class ProbabilityMetric(TaskMetric):
+    higher_is_better = False
     _statistics: ClassVar[str]
     _kinds: ClassVar[tuple[str, ...]] = ("binary", "multiclass", "multilabel")
 
@@ -37,31 +37,33 @@ class ProbabilityMetric(CatalogueMetric):
         *,
         ignore_index: int | None = None,
         scores: Scores = "probs",
+        labels: Labels = None,
         **options: Unpack[Options],
     ) -> None:
         form = Task.of(task, num_classes, num_labels, ignore_index, scores, self._kinds)
-        super().__init__((self._statistics, *form.key, form.scale), **options)
-        self._task = form
+        form = form.with_labels(labels)
+        super().__init__((self._statistics, *form.key, form.scale), form, **options)
+
+    def _needs_scale(self) -> bool:
+        return True
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
-        batch = self._task.rows(preds, target, weight, self.validate)
-        if batch is None:
-            return ()
+        rows = self._task.rows(preds, target, weight, self.validate)
+        return () if rows is None else self._by_scale(rows.batch, self._checked)
+
+    def _checked(self, batch: Batch, logits: bool) -> Statistics:
         if self.validate:
-            self._task.check_scores(batch.preds)
-        statistics = self._from_batch(batch)
-        if self.validate and self._task.logits:
+            check_scores(batch.preds, logits)
+        statistics = self._from_batch(batch, logits)
+        if self.validate and logits:
             check_softmax(statistics[0])
         return statistics
 
     @abc.abstractmethod
-    def _from_batch(self, batch: Batch) -> Statistics: ...
+    def _from_batch(self, batch: Batch, logits: bool) -> Statistics: ...
 
-    def _probabilities(self, preds: Tensor) -> Tensor:
-        preds = preds.double()
-        if not self._task.logits:
-            return preds
-        return preds.softmax(1) if self._task.kind == "multiclass" else preds.sigmoid()
+    def _check_layout(self, statistics: Statistics) -> None:
+        _layout.check(statistics, _layout.Leaf(high=np.inf), _layout.Leaf())
 
     def _value(self, *statistics: Any) -> Any:
         return self._ratio(*statistics)
@@ -81,12 +83,12 @@ class LogLoss(ProbabilityMetric):
 
     _statistics = "log loss"
 
-    def _from_batch(self, batch: Batch) -> Statistics:
+    def _from_batch(self, batch: Batch, logits: bool) -> Statistics:
         preds, target, weight = batch
         multiclass = self._task.kind == "multiclass"
-        if self._task.logits and multiclass:
+        if logits and multiclass:
             logs = log_probability(preds, target)
-        elif self._task.logits:
+        elif logits:
             logs = F.logsigmoid(preds.double() * (2 * target - 1))
         else:
             own = preds.gather(1, target[:, None])[:, 0].double() if multiclass else preds.double()
@@ -109,9 +111,12 @@ class NormalizedEntropy(LogLoss):
     _statistics = "normalized entropy"
     _kinds = ("binary", "multiclass")
 
-    def _from_batch(self, batch: Batch) -> Statistics:
-        loss, _ = super()._from_batch(batch)
+    def _from_batch(self, batch: Batch, logits: bool) -> Statistics:
+        loss, _ = super()._from_batch(batch, logits)
         return loss, _weighted_sums.bincount(batch.target, batch.weight, self._task.size)
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        _layout.check(statistics, _layout.Leaf(high=np.inf), _layout.Leaf((self._task.size,)))
 
     def _value(self, *statistics: Any) -> Any:
         loss, classes = statistics
@@ -135,8 +140,8 @@ class BrierScore(ProbabilityMetric):
 
     _statistics = "brier"
 
-    def _from_batch(self, batch: Batch) -> Statistics:
-        probabilities, target = self._probabilities(batch.preds), batch.target
+    def _from_batch(self, batch: Batch, logits: bool) -> Statistics:
+        probabilities, target = self._task.probabilities(batch.preds, logits), batch.target
         if self._task.kind != "multiclass":
             return _weighted_sums.total((probabilities - target).square(), batch.weight)
         target = target[:, None]
@@ -154,12 +159,19 @@ def log_loss(
     *,
     ignore_index: int | None = None,
     scores: Scores = "probs",
+    labels: Labels = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`LogLoss` of one batch."""
     metric = LogLoss(
-        task, num_classes, num_labels, ignore_index=ignore_index, scores=scores, validate=validate
+        task,
+        num_classes,
+        num_labels,
+        ignore_index=ignore_index,
+        scores=scores,
+        labels=labels,
+        validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
 
@@ -173,12 +185,19 @@ def normalized_entropy(
     *,
     ignore_index: int | None = None,
     scores: Scores = "probs",
+    labels: Labels = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`NormalizedEntropy` of one batch."""
     metric = NormalizedEntropy(
-        task, num_classes, num_labels, ignore_index=ignore_index, scores=scores, validate=validate
+        task,
+        num_classes,
+        num_labels,
+        ignore_index=ignore_index,
+        scores=scores,
+        labels=labels,
+        validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
 
@@ -192,11 +211,18 @@ def brier_score(
     *,
     ignore_index: int | None = None,
     scores: Scores = "probs",
+    labels: Labels = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:
     """`BrierScore` of one batch."""
     metric = BrierScore(
-        task, num_classes, num_labels, ignore_index=ignore_index, scores=scores, validate=validate
+        task,
+        num_classes,
+        num_labels,
+        ignore_index=ignore_index,
+        scores=scores,
+        labels=labels,
+        validate=validate,
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)

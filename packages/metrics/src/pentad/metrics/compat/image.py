@@ -1,0 +1,66 @@
+"""TorchMetrics' image metrics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from pentad import metrics as native
+from pentad.metrics._core import _inputs
+from pentad.metrics.compat._modules import absent, install
+from pentad.metrics.compat._twin import Options, Row, over
+
+
+@over(native.PeakSignalNoiseRatio)
+def _psnr(reduction: Any, dim: Any, **options: Any) -> Any:
+    reduction = "elementwise_mean" if dim is None else reduction
+    return native.PeakSignalNoiseRatio(reduction=reduction, dim=dim, **options)
+
+
+def _flat(options: Options, value: Tensor) -> Tensor:
+    return value.flatten() if value.dim() else value
+
+
+def _isotropic(name: str, value: Any) -> Any:
+    if not isinstance(value, (tuple, list)):
+        return value
+    if len(set(value)) != 1:
+        raise ValueError(f"{name}={value} differs between the axes, which is not supported")
+    return value[0]
+
+
+@over(native.StructuralSimilarityIndexMeasure)
+def _ssim(sigma: Any, kernel_size: Any, **options: Any) -> Any:
+    for name in ("return_full_image", "return_contrast_sensitivity"):
+        _inputs.one_of(name, options.pop(name), False)
+    # There, a Gaussian window takes its size from sigma alone.
+    name, value = ("sigma", sigma) if options["gaussian_kernel"] else ("kernel_size", kernel_size)
+    return native.StructuralSimilarityIndexMeasure(**options, **{name: _isotropic(name, value)})
+
+
+_MEAN = "reduction='elementwise_mean'"
+install(
+    __name__,
+    [
+        Row(
+            "PeakSignalNoiseRatio",
+            "psnr",
+            f"data_range base=10.0 {_MEAN} dim=None",
+            _psnr,
+            finish=_flat,
+            for_function={"finish": None},
+        ),
+        Row(
+            "StructuralSimilarityIndexMeasure",
+            "ssim",
+            f"gaussian_kernel=True sigma=1.5 kernel_size=11 {_MEAN} data_range=None k1=0.01 "
+            "k2=0.03 return_full_image=False return_contrast_sensitivity=False",
+            _ssim,
+        ),
+    ],
+)
+
+
+def __getattr__(name: str) -> Any:
+    return absent(__name__, name)

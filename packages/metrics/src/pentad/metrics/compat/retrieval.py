@@ -1,0 +1,49 @@
+"""TorchMetrics' retrieval metrics."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from pentad.metrics._core import _inputs
+from pentad.metrics.compat._modules import absent, install
+from pentad.metrics.compat._twin import Options, Row
+
+
+def _one_query(options: Options, preds: Any, target: Any) -> Options:
+    preds, target = _inputs.pair(preds, target)
+    return {
+        "preds": preds,
+        "target": target,
+        "indexes": torch.zeros_like(target, dtype=torch.int64),
+    }
+
+
+def _row(name: str, module: str, own: str = "top_k=None") -> Row:
+    return Row(
+        name,
+        module,
+        f"empty_target_action='neg' ignore_index=None {own} aggregation='mean'",
+        function="retrieval_" + {"ndcg": "normalized_dcg"}.get(module, module),
+        function_arguments=own,
+        batch="preds target indexes",
+        for_function={"batch": "preds target", "prepare": _one_query},
+    )
+
+
+install(
+    __name__,
+    [
+        _row("RetrievalNormalizedDCG", "ndcg"),
+        _row("RetrievalMRR", "reciprocal_rank"),
+        _row("RetrievalMAP", "average_precision"),
+        _row("RetrievalPrecision", "precision", "top_k=None adaptive_k=False"),
+        _row("RetrievalRecall", "recall"),
+        _row("RetrievalHitRate", "hit_rate"),
+    ],
+)
+
+
+def __getattr__(name: str) -> Any:
+    return absent(__name__, name)

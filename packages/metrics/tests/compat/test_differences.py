@@ -1,0 +1,157 @@
+"""Each row of the manual's tables of differences from TorchMetrics."""
+
+import math
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch import tensor as t
+from twins import find, libraries
+
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
+PAGE = Path(__file__).parents[4] / "docs" / "metrics" / "from-torchmetrics.md"
+NAN, C = math.nan, "classification."
+IMAGES = torch.ones(1, 1, 12, 12), torch.ones(1, 1, 12, 12)
+SSIM = "image.StructuralSimilarityIndexMeasure"
+SCORES = t([[0.7, 0.2, 0.1], [0.2, 0.7, 0.1]]), t([0, 1])
+
+# A row's name: the class, its options, the batches, our value and theirs.
+VALUES = {
+    "logits": (C + "BinaryAUROC", {}, [(t([0.9]), t([0])), (t([1.5]), t([1]))], 1, 0),
+    "large logits": (C + "BinaryAUROC", {}, [(t([20.0, 30.0]), t([0, 1]))], 1, 0.5),
+    "rounding": ("MeanSquaredError", {}, [(t([300.0]).half(), t([0.0]).half())], 9e4, math.inf),
+    "small variance": ("R2Score", {}, [(t([3e-3, 2e-3, 1e-3]), t([1e-3, 2e-3, 3e-3]))], -3, 1),
+    "undefined value": (C + "BinaryAUROC", {}, [(t([0.2, 0.8]), t([1, 1]))], NAN, 0),
+    "absent class": (C + "MulticlassAUROC", {"num_classes": 3}, [SCORES], 1, 2 / 3),
+    "ignored class": (
+        C + "MulticlassRecall",
+        {"num_classes": 3, "ignore_index": 0},
+        [(t([0, 1, 2]), t([1, 1, 2]))],
+        0.75,
+        0.5,
+    ),
+    "no positives": (
+        C + "MultilabelAccuracy",
+        {"num_labels": 2, "average": "weighted"},
+        [(t([[0, 0]]), t([[0, 0]]))],
+        1,
+        0,
+    ),
+    "one class": (C + "BinaryMatthewsCorrCoef", {}, [(t([1, 1]), t([1, 1]))], 0, 1),
+    "ends of a binned curve": (
+        C + "BinaryAUROC",
+        {"thresholds": [0.5]},
+        [(t([0.2, 0.8]), t([0, 1]))],
+        1,
+        0,
+    ),
+    "zero vector": ("CosineSimilarity", {}, [(t([[0.0, 0.0]]), t([[1.0, 0.0]]))], 0, NAN),
+    "negative scores": (
+        "retrieval.RetrievalMRR",
+        {},
+        [(t([-1.0, -2.0]), t([1, 0]), t([0, 0]))],
+        1,
+        0,
+    ),
+    "ties": ("retrieval.RetrievalMRR", {}, [(t([0.5, 0.5]), t([1, 0]), t([0, 0]))], 0.75, 1),
+    "disabled NaN check": (
+        "MeanMetric",
+        {"nan_strategy": "disable"},
+        [(t([0.0, 4.0]), t([3.0, 1.0]))],
+        1,
+        2,
+    ),
+}
+# A row's name: calls that work there, and raise here.
+REFUSED = {
+    "bad input": [(C + "BinaryAccuracy", {}, (t([NAN]), t([1]))), ("MeanMetric", {}, (1.0, -1.0))],
+    "macro curves": [(C + "MulticlassROC", {"num_classes": 3, "average": "macro"}, SCORES)],
+    "curve options": [
+        (C + "BinaryROC", options, (t([0.2, 0.8]), t([0, 1])))
+        for options in ({"thresholds": [0.7, 0.2]}, {"normalization": None})
+    ],
+    "SSIM's options": [
+        (SSIM, {"data_range": 1.0} | options, IMAGES)
+        for options in (
+            {"return_full_image": True},
+            {"return_contrast_sensitivity": True},
+            {"sigma": (1.0, 1.5)},
+        )
+    ],
+    "PSNR across a batch": [("image.PeakSignalNoiseRatio", {"data_range": 1.0, "dim": 0}, IMAGES)],
+    "tokenizers": [("text.SacreBLEUScore", {"tokenize": "zh"}, (["a"], [["a"]]))],
+    "custom sync": [("SumMetric", {"dist_sync_fn": print}, (1.0,))],
+}
+OTHERS = ["gradients", "resampling", "inner state", "setting an option", "plots"]
+
+
+def value(library, path, options, batches):
+    metric = find(library, path)(**options)
+    for batch in batches:
+        metric.update(*batch)
+    return metric.compute()
+
+
+@pytest.mark.parametrize("row", VALUES)
+def test_a_value_differs_as_the_manual_says(row):
+    *case, ours, theirs = VALUES[row]
+    found = [value(library, *case).item() for library in libraries()]
+    assert found == pytest.approx([ours, theirs], nan_ok=True, rel=1e-5)
+
+
+@pytest.mark.parametrize("row", REFUSED)
+def test_what_is_not_supported_raises(row):
+    ours, theirs = libraries()
+    for path, options, batch in REFUSED[row]:
+        value(theirs, path, options, [batch])
+        with pytest.raises(ValueError):
+            value(ours, path, options, [batch])
+
+
+def test_gradients():
+    batch = torch.ones(2, requires_grad=True), torch.zeros(2)
+    found = [find(library, "MeanSquaredError")()(*batch).requires_grad for library in libraries()]
+    assert found == [False, True]
+
+
+def test_resampling():
+    def repeats(library):
+        batch = torch.linspace(0, 1, 50)
+        first, second = (
+            find(library, "BootStrapper")(find(library, "MeanMetric")())(batch) for _ in "12"
+        )
+        return bool(first["mean"] == second["mean"])
+
+    assert list(map(repeats, libraries())) == [True, False]
+
+
+@pytest.mark.parametrize("name", ["tp", "sync", "merge_state"])
+def test_inner_state(name):
+    assert [hasattr(find(library, C + "BinaryRecall")(), name) for library in libraries()] == [
+        False,
+        True,
+    ]
+
+
+def test_setting_an_option():
+    ours, theirs = (find(library, C + "BinaryRecall")() for library in libraries())
+    theirs.threshold = 0.3
+    with pytest.raises(AttributeError, match="make a new BinaryRecall"):
+        ours.threshold = 0.3
+
+
+def test_plots():
+    ax = pytest.importorskip("matplotlib.figure").Figure().subplots()
+    library = libraries()[0]
+    with pytest.raises(TypeError, match="has no plot"):
+        find(library, "SumMetric")().plot()
+    curve = find(library, "ROC")("binary")
+    curve.update(t([0.2, 0.8]), t([0, 1]))
+    assert curve.plot(ax=ax)[1].get_legend().texts[0].get_text() == "AUC = 1.000"
+
+
+@pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside the package")
+def test_the_manual_has_these_rows_and_no_others():
+    tables = PAGE.read_text().partition("## Differences")[2].partition("\n## ")[0]
+    assert re.findall(r"^\| \*\*(.+?)\*\*", tables, re.MULTILINE) == [*VALUES, *REFUSED, *OTHERS]

@@ -1,0 +1,311 @@
+"""Each twin with the options and the data on which it must equal TorchMetrics."""
+
+import dataclasses
+import importlib
+import itertools
+import random
+from collections.abc import Callable
+
+import pytest
+import torch
+
+from pentad.metrics import compat
+
+N, C = 24, 4
+
+
+def libraries():
+    pytest.importorskip("torchmetrics")
+    return compat.__name__, "torchmetrics"
+
+
+def find(library, path):
+    module, _, name = f"{library}.{path}".rpartition(".")
+    return getattr(importlib.import_module(module), name)
+
+
+def assert_same(ours, theirs, tolerance=2e-5):
+    options = {"rtol": tolerance, "atol": tolerance, "equal_nan": True}
+    torch.testing.assert_close(ours, theirs, check_dtype=False, **options)
+
+
+@dataclasses.dataclass
+class Twin:
+    path: str
+    draw: Callable
+    options: dict
+
+    def __str__(self):
+        shown = [f"{getattr(x, '__name__', x)}" for x in self.options.values()]
+        return "-".join([self.path.rpartition(".")[2], self.draw.__name__, *shown])
+
+    def batch(self):
+        torch.manual_seed(0), random.seed(0)
+        return self.draw()
+
+
+TWINS = []
+
+
+def add(path, draws, **choices):
+    """One case for each combination of the data and the choices."""
+    for draw, *values in itertools.product(draws, *choices.values()):
+        TWINS.append(Twin(path, draw, dict(zip(choices, values, strict=True))))
+
+
+def classification(task, kind, extra=(), ignored=False):
+    def draw():
+        shape = (N, C, *extra) if task == "multilabel" else (N, *extra)
+        classes = C if task == "multiclass" else 2
+        target = torch.randint(classes, shape)
+        preds = torch.randn((N, C, *extra) if task == "multiclass" else shape)
+        if kind == "labels":
+            preds = torch.randint(classes, shape)
+        elif kind == "probs":
+            preds = preds.softmax(1) if task == "multiclass" else preds.sigmoid()
+        else:  # The first batch alone looks like probabilities.
+            preds[:5] = torch.rand_like(preds[:5])
+        if ignored:
+            target[torch.rand(shape) < 0.15] = -1
+        return preds, target
+
+    draw.__name__ = kind + "3d" * bool(extra)
+    return draw
+
+
+AVERAGES = ["micro", "macro", "weighted", None]
+RATIOS = [
+    "Accuracy",
+    "Precision",
+    "Recall",
+    "Specificity",
+    "HammingDistance",
+    "F1Score",
+    "FBetaScore",
+]
+for task, size in {
+    "binary": {},
+    "multiclass": {"num_classes": [C]},
+    "multilabel": {"num_labels": [C]},
+}.items():
+    prefix = f"classification.{task.capitalize()}"
+    scores = [classification(task, "probs"), classification(task, "logits", (3,))]
+    every = [*scores, classification(task, "labels")]
+    masked, ignore = [classification(task, "logits", (3,), True)], {"ignore_index": [-1]}
+    average = {} if task == "binary" else {"average": AVERAGES}
+    decision = {"top_k": [2]} if task == "multiclass" else {"threshold": [0.3]}
+    samplewise = {"multidim_average": ["samplewise"]}
+    for name in RATIOS:
+        own = size | average | ({"beta": [2.0]} if name == "FBetaScore" else {})
+        add(prefix + name, every, **own)
+        add(prefix + name, scores[:1], **own, **decision)
+        add(prefix + name, masked, **own, **ignore)
+        add(prefix + name, scores[1:], **own, **samplewise)
+        add(f"classification.{name}", scores[:1], task=[task], **size)
+    for name in ("Precision", "Recall", "F1Score"):
+        add(prefix + name, scores[1:], **size, **samplewise, zero_division=[1])
+    tables = {
+        "JaccardIndex": average,
+        "ConfusionMatrix": {"normalize": [None, "true", "pred", "all"]},
+        "MatthewsCorrCoef": {},
+        "CohenKappa": None if task == "multilabel" else {"weights": [None, "linear", "quadratic"]},
+        "ExactMatch": None if task == "binary" else {"multidim_average": ["global", "samplewise"]},
+    }
+    thresholds = {"thresholds": [None, 9, [0.0, 0.2, 0.7, 1.0]]}
+    curve = thresholds | ({"average": [None, "micro"]} if task == "multiclass" else {})
+    area = thresholds | ({"average": AVERAGES[task == "multiclass" :]} if average else {})
+    of_scores = {
+        "ROC": curve,
+        "PrecisionRecallCurve": curve,
+        "AUROC": area if average else area | {"max_fpr": [None, 0.4]},
+        "AveragePrecision": area,
+        "CalibrationError": None
+        if task == "multilabel"
+        else {"n_bins": [4, 15], "norm": ["l1", "l2", "max"]},
+    }
+    for name, own in (tables | of_scores).items():
+        if own is not None:
+            draws = scores[1:] if name == "ExactMatch" else every if name in tables else scores
+            add(prefix + name, draws, **size, **own)
+            add(prefix + name, masked, **size, **own, **ignore)
+            add(f"classification.{name}", scores[1:], task=[task], **size)
+
+
+def rare():
+    """The last class is predicted but never true, and one more never occurs."""
+    return torch.cat([torch.rand(N, C), torch.zeros(N, 1)], 1), torch.randint(C - 1, (N,))
+
+
+def float_labels():
+    return torch.randint(C, (N,)).float(), torch.randint(C, (N,))
+
+
+def on_edges():
+    return torch.randint(5, (N,)) / 4, torch.randint(2, (N,))
+
+
+for name in RATIOS[:-1]:
+    add(
+        f"classification.Multiclass{name}",
+        [rare],
+        num_classes=[C + 1],
+        top_k=[1, 2],
+        average=AVERAGES,
+    )
+add("classification.MulticlassAccuracy", [float_labels], num_classes=[C])
+add(
+    "classification.MulticlassAccuracy",
+    [rare, float_labels],
+    average=["micro"],
+    ignore_index=[None, 0],
+)
+add(
+    "classification.MulticlassJaccardIndex",
+    [rare],
+    num_classes=[C + 1],
+    ignore_index=[0],
+    average=AVERAGES,
+)
+add("classification.BinaryCalibrationError", [on_edges], n_bins=[4], norm=["l1", "max"])
+add("classification.BinaryROC", [on_edges], thresholds=[None, 5])
+
+
+def values():
+    return torch.rand(N), torch.rand(N).round(decimals=1)
+
+
+def columns():
+    return torch.rand(N, 3), torch.rand(N, 3)
+
+
+def zeros():
+    return torch.rand(N), torch.randint(2, (N,)).float()
+
+
+MULTIOUTPUT = ["uniform_average", "raw_values", "variance_weighted"]
+add("regression.MeanSquaredError", [values, columns], squared=[True, False])
+add("regression.MeanSquaredLogError", [values, columns])
+add("regression.MeanAbsolutePercentageError", [columns, zeros])
+add("regression.R2Score", [values, columns], adjusted=[0, 2], multioutput=MULTIOUTPUT)
+add("regression.ExplainedVariance", [values, columns], multioutput=MULTIOUTPUT)
+add("regression.CosineSimilarity", [columns], reduction=["sum", "mean", "none", None])
+for name in ("MeanSquaredError", "MeanAbsoluteError", "PearsonCorrCoef", "SpearmanCorrCoef"):
+    add(f"regression.{name}", [values])
+    add(f"regression.{name}", [columns], num_outputs=[3])
+
+
+def queries():
+    return torch.rand(N), (torch.rand(N) < 0.3).long(), torch.randint(6, (N,))
+
+
+def total(values, dim):
+    return values.sum()
+
+
+for name in ("NormalizedDCG", "MRR", "MAP", "Precision", "Recall", "HitRate"):
+    path = f"retrieval.Retrieval{name}"
+    add(path, [queries], top_k=[None, 2], empty_target_action=["neg", "pos", "skip"])
+    add(path, [queries], aggregation=["median", "min", "max", total])
+add("retrieval.RetrievalPrecision", [queries], top_k=[5], adaptive_k=[False, True])
+
+
+def images():
+    first = torch.rand(8, 2, 13, 14) * torch.arange(1, 9)[:, None, None, None] / 8
+    return first, (first + 0.1 * torch.randn_like(first)).abs()
+
+
+def volumes():
+    return tuple(torch.rand(2, 8, 1, 12, 12, 13))
+
+
+REDUCTIONS = ["elementwise_mean", "sum", "none"]
+SSIM = "image.StructuralSimilarityIndexMeasure"
+add("image.PeakSignalNoiseRatio", [images], data_range=[1.0, (0.1, 0.8)], base=[10.0, 2.0])
+add(
+    "image.PeakSignalNoiseRatio",
+    [images],
+    data_range=[1.0],
+    dim=[(1, 2, 3), (2, 3)],
+    reduction=REDUCTIONS,
+)
+add(SSIM, [images], data_range=[None, 1.0, (0.1, 0.8)], reduction=REDUCTIONS)
+add(
+    SSIM,
+    [images],
+    gaussian_kernel=[True, False],
+    sigma=[(0.8, 0.8)],
+    kernel_size=[5],
+    k1=[0.1],
+    k2=[0.2],
+)
+add(SSIM, [volumes], data_range=[1.0])
+
+
+def one_hot():
+    return tuple((torch.rand(2, N, C, 2, 2) < 0.3).long())
+
+
+def index():
+    return tuple(torch.randint(C, (2, N, 2, 2)))
+
+
+def mixed():
+    preds, target = index()
+    return torch.nn.functional.one_hot(preds, C).movedim(-1, 1), target
+
+
+for draw in (one_hot, index, mixed):
+    add(
+        "segmentation.DiceScore",
+        [draw],
+        num_classes=[C],
+        input_format=[draw.__name__.replace("_", "-")],
+        average=AVERAGES,
+        include_background=[True, False],
+        aggregation_level=["samplewise", "global"],
+    )
+
+
+def sentences():
+    words = ["a", "b", "B", "c,", "d\te", " "]
+    return tuple(
+        [" ".join(random.choices(words, k=random.randint(3, 9))) for _ in range(N)] for _ in "pt"
+    )
+
+
+def references():
+    preds, first = sentences()
+    return preds, [list(pair) for pair in zip(first, sentences()[0], strict=True)]
+
+
+def tokens():
+    return torch.randn(N, 3, 7), torch.randint(7, (N, 3))
+
+
+add("text.BLEUScore", [references], n_gram=[2, 4, 8], smooth=[False, True])
+add("text.BLEUScore", [references], n_gram=[2], weights=[[0.8, 0.2]])
+add("text.SacreBLEUScore", [references], tokenize=["13a", "none", "char"], lowercase=[False, True])
+add("text.WordErrorRate", [sentences])
+add("text.CharErrorRate", [sentences])
+add("text.Perplexity", [tokens], ignore_index=[None, 2])
+
+
+def gaps():
+    return (torch.rand(N).where(torch.rand(N) < 0.7, torch.nan),)
+
+
+def weighted_gaps():
+    return gaps()[0], gaps()[0]
+
+
+def integers():
+    return (torch.randint(9, (N, 2)),)
+
+
+for name in ("Mean", "Sum", "Min", "Max"):
+    add(
+        f"aggregation.{name}Metric",
+        [gaps, integers],
+        nan_strategy=["warn", "ignore", "disable", 2.0],
+    )
+add("aggregation.MeanMetric", [weighted_gaps], nan_strategy=["ignore", 2.0])
