@@ -69,6 +69,14 @@ def work(rank, folder, backend, jobs, shared):
         metric.update(rank + 1)
         found["pair"] = metric.value(), failure(pickle.loads(pickle.dumps(metric)).value)
 
+    copies, gathered = pm.SumMetric(), pm.MetricCollection([pm.SumMetric()], sync_on_compute=False)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        copies.value(), pm.MetricCollection([copies]).value()
+        copies.update(5), gathered.update(5)
+        found["copies"] = copies.value(), gathered.value()
+        copies.update(rank), copies.value()
+    found["warnings"] = [str(each.message) for each in caught]
+
     found["mismatch"] = failure((pm.MaxMetric() if rank == 2 else pm.SumMetric()).value)
     found["sampler"] = list(pm.EvalSampler(range(7)))
     found["function"] = pm.functional.sum_metric(rank)

@@ -56,8 +56,10 @@ def of_scores(function):
 
 def averaged(function):
     def oracle(target, preds, weight, options):
-        given = {k: options[k] for k in ("average", "beta") if k in options}
-        if options["task"] == "multiclass" and options["average"] is None:
+        given = {k: options[k] for k in ("average", "beta", "labels") if k in options}
+        if "labels" in options:
+            pass
+        elif options["task"] == "multiclass" and options["average"] is None:
             given["labels"] = range(CLASSES)
         elif options["task"] == "multiclass" and options["average"] == "macro":
             given["labels"] = sorted({*target, *preds} - {options.get("ignore_index")})
@@ -99,7 +101,20 @@ def confusion(target, preds, weight, options):
 
 @of_scores
 def top_two(target, scores, weight, _):
+    scores = scores - 1e-9 * np.arange(CLASSES)  # There the higher class wins a tie.
     return sk.top_k_accuracy_score(target, scores, k=2, labels=range(CLASSES), sample_weight=weight)
+
+
+@of_scores
+def one_vs_one(target, scores, weight, options):
+    areas, shares = [], []
+    for a, b in itertools.permutations(np.unique(target), 2):
+        rows = np.isin(target, [a, b])
+        areas.append(
+            sk.roc_auc_score(target[rows] == a, scores[rows, a], sample_weight=weight[rows])
+        )
+        shares.append(weight[rows].sum() if options["average"] == "weighted" else 1)
+    return np.average(areas, weights=shares) if areas else np.nan
 
 
 def exact_rows(preds, target, weight, _):
@@ -108,7 +123,7 @@ def exact_rows(preds, target, weight, _):
 
 def _one_against_rest(target, scores, weight, options):
     if options["task"] == "multiclass":
-        target = np.eye(CLASSES, dtype=int)[target]
+        target, scores = np.eye(CLASSES, dtype=int)[target], probabilities(scores, options)
     if options["task"] == "binary" or options.get("average") == "micro":
         return [_cells(target, scores, weight)]
     return [(y, s, weight) for y, s in zip(target.T, scores.T, strict=True)]

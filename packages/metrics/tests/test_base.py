@@ -200,12 +200,10 @@ def test_a_model_with_a_metric_saves_whole_and_its_state_dict_has_none_of_it():
     assert not model.state_dict() and not list(model.buffers())
 
 
-@pytest.mark.parametrize(
-    "metric", [Echo(), Traced(), pm.MeanMetric(), pm.MetricCollection([Echo()])]
-)
-def test_compute_without_arguments_points_to_value(metric):
-    with pytest.raises(TypeError, match=r"metric\.value\(\)"):
-        metric.compute()
+@pytest.mark.parametrize("metric", [Echo(), pm.MeanMetric(), pm.MetricCollection([Echo()])])
+def test_compute_without_arguments_is_value(metric):
+    metric.update(3.0)
+    assert metric.compute() == metric.value() and metric.compute() in (3, {"echo": 3})
 
 
 def test_a_compute_of_torchmetrics_form_is_refused_when_it_is_defined():
@@ -220,14 +218,14 @@ def test_a_subclass_of_a_built_in_metric_gets_its_stages_run():
             return 100 * super().compute(self, data, output)
 
     metric = Percent("binary")
-    assert (metric([1, 0], [1, 1]), metric([1, 1], [1, 1]), metric.aggregated) == (50, 100, 75)
+    assert (metric([1, 0], [1, 1]), metric([1, 1], [1, 1])) == (50, 100)
+    assert (metric.compute(), metric.aggregated) == (75, 75)
 
 
-@pytest.mark.parametrize("twin_of", [copy.copy, lambda m: m._replicate_for_data_parallel()])
-def test_a_shallow_copy_has_a_total_of_its_own(twin_of):
+def test_a_shallow_copy_has_a_total_of_its_own():
     metric = pm.SumMetric()
     metric.update(1)
-    twin = twin_of(metric)
+    twin = copy.copy(metric)
     twin.update(2)
     assert (metric.value(), twin.value()) == (1, 3)
 

@@ -72,6 +72,16 @@ def test_the_hugging_face_trainer_reports_the_whole_data_set(tmp_path, by_batch)
     assert (found["eval_accuracy"], found["eval_f1_score"]) == pytest.approx((ACCURACY, macro_f1()))
 
 
+def test_a_collection_for_lightning_is_read_reset_and_cloned():
+    pytest.importorskip("torchmetrics")
+    logged = pm.for_lightning(both()).clone(prefix="val/")
+    logged.update(SCORES[:5], TARGET[:5])
+    logged.reset()
+    logged.update(SCORES, TARGET)
+    assert logged.compute() == pytest.approx({"val/accuracy": ACCURACY, "val/f1_score": macro_f1()})
+    assert list(logged.keys()) == list(logged.compute())
+
+
 def test_values_per_class_are_flattened_for_the_trainer():
     compute = pm.for_trainer(pm.Recall("multiclass", 2, average=None), prepare=tuple)
     assert compute([[0, 0], [0, 1]]) == {"recall_0": 1, "recall_1": 0}
@@ -86,7 +96,12 @@ def test_a_curve_is_drawn_for_each_class():
     ax = drawn(pm.ROC("multiclass", 3), labels=["a", "b", "c"])
     fpr, tpr, _ = sk.roc_curve(TARGET == 1, SCORES[:, 1], drop_intermediate=False)
     np.testing.assert_allclose(ax.lines[1].get_xydata(), np.c_[fpr, tpr], rtol=1e-6)
-    assert [text.get_text() for text in ax.get_legend().texts] == ["a", "b", "c"]
+    assert ax.get_legend().texts[1].get_text() == f"b (AUC = {sk.auc(fpr, tpr):.3f})"
+    area = sk.average_precision_score(TARGET == 2, SCORES[:, 2])
+    assert (
+        drawn(pm.PrecisionRecallCurve("multiclass", 3)).lines[2].get_label()
+        == f"2 (AP = {area:.3f})"
+    )
     recall = drawn(pm.PrecisionRecallCurve("multiclass", 3, average="micro")).lines[0].get_xdata()
     assert (recall[0], recall[-1]) == (1, 0)
 

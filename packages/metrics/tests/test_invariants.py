@@ -10,6 +10,7 @@ import data
 import numpy as np
 import pytest
 import torch
+from numpy.testing import assert_equal
 from registry import CASES, FRACTIONS, assert_same, draw, tensors, total
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -141,6 +142,57 @@ def test_no_samples_give_nan_and_a_warning_unless_the_value_is_a_sum(case):
         assert (value[1][0] if isinstance(value, tuple) else value).isnan().all()
 
 
+@every_case
+def test_a_damaged_total_is_refused(case):
+    metric = case.build()
+    metric.update(**tensors(draw(case, 9, weights=[2.0])[1]))
+    saved, before = metric.running_total(), metric.value()
+    leaves, form = torch.utils._pytree.tree_flatten(saved["statistics"])
+    numeric = [i for i, x in enumerate(leaves) if isinstance(x, (torch.Tensor, int, float))]
+    for damage, places in (
+        (lambda x: x * np.nan, numeric),
+        (lambda x: torch.stack([x] * 5), numeric[-1:]),
+        (lambda x: -1 - x.abs(), numeric[-2:-1] if len(leaves) == 10 else numeric[-1:]),
+    ):
+        for place in places:
+            changed = [
+                damage(torch.as_tensor(x)) if i == place else x for i, x in enumerate(leaves)
+            ]
+            with pytest.raises(ValueError, match="damaged"):
+                metric.load_running_total(saved | {"statistics": form.unflatten(changed)})
+    assert_same(metric.value(), before)
+
+
+@every_case
+def test_options_are_attributes_that_refuse_another_value(case):
+    metric = copy.deepcopy(case.build())
+    for name, value in case.options.items():
+        assert_equal(getattr(metric, name), value)
+        setattr(metric, name, getattr(metric, name))
+        with pytest.raises(AttributeError, match=f"{name} is fixed"):
+            setattr(metric, name, "other")
+
+
+@pytest.mark.parametrize(
+    "case",
+    [c for c in CASES if "scores" in inspect.signature(c.cls).parameters and "task" in c.options],
+    ids=str,
+)
+@pytest.mark.parametrize("validate", [True, False])
+def test_auto_scores_are_logits_if_any_batch_of_any_rank_has_one(case, validate):
+    first, second = draw(case, 10)[1], draw(case, 11)[1]
+    if first["preds"].dtype.kind == "f":
+        first["preds"] = first["preds"].clip(0, 1)
+    ranks = [
+        case.cls(**case.options | {"scores": "auto"}, validate=validate).double() for _ in "12"
+    ]
+    ranks[0].update(**tensors(first)), ranks[1].update(**tensors(second))
+    as_probs = case.cls(**case.options | {"scores": "probs"}).double()
+    assert_same(ranks[0].value(), as_probs(**tensors(first)))
+    ranks[0].load_running_total(*(rank.running_total() for rank in ranks))
+    assert_same(ranks[0].value(), total(case, first, second))
+
+
 class NoHostSync(TorchDispatchMode):
     """Fails on the operators that make the host wait for a device."""
 
@@ -176,4 +228,5 @@ def test_statistics_are_wide_and_grow_only_if_every_score_is_needed(case):
         sizes.append(sum(leaf.numel() for leaf in leaves))
     names = ("ROC", "Curve", "AveragePrecision", "Spearman", "Retrieval", "GroupAUC", "Sklearn")
     keeps = any(name in str(case) for name in names) and case.options.get("exact", True)
+    keeps = keeps and "thresholds" not in case.options
     assert sizes[1] == sizes[0] * (2 if keeps else 1)

@@ -117,7 +117,7 @@ def test_cosines_can_be_kept_one_by_one():
         (lambda: F.accuracy([1], [0.5], "binary"), "fraction"),
         (lambda: F.accuracy([1.0, 2.0], [1, 2], "multiclass", 3), "integer dtype"),
         (lambda: F.accuracy([1], [1], "multiclass", 3, top_k=2), "needs scores"),
-        (lambda: F.mean_squared_error([[1.0], [2.0]], [1.0, 2.0]), r"\(2, 1\), but target has"),
+        (lambda: F.mean_squared_error([[1.0, 2.0]], [1.0, 2.0]), r"\(1, 2\), but target has"),
         (lambda: F.mean_squared_error([math.inf], [1.0]), "infinity"),
         (lambda: F.root_mean_squared_log_error([1.0], [-1.0]), "above -1"),
         (lambda: F.perplexity([[math.inf, 0.0]], [0]), "no softmax"),
@@ -159,5 +159,5 @@ def test_squares_that_overflow_are_refused(cls):
 
 
 def test_an_unknown_option_is_refused_with_the_known_ones():
-    with pytest.raises(TypeError, match=r"AUROC takes no thresholds=; it takes task.*bins.*name"):
-        pm.AUROC("binary", thresholds=5)
+    with pytest.raises(TypeError, match=r"AUROC takes no cutoffs=; it takes task.*bins.*name"):
+        pm.AUROC("binary", cutoffs=5)

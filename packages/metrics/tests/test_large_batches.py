@@ -92,3 +92,34 @@ def test_ssim_spans_several_bands_and_blocks(shape, device):
     )
     found = measured(pm.StructuralSimilarityIndexMeasure(1.0), device, a, b)
     assert found == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("mean", "scale"), [(0, 1), (1e4, 1), (0, 1e-24), (0, 1e19), (-95, 1), (85, 2)]
+)
+def test_float32_sums_stay_within_their_bound(mean, scale, dtype):
+    torch.manual_seed(0)
+    a, b = (torch.randn(2, 301, 1003) * scale + mean).to(dtype)
+    target = a.argmax(1)
+    for build, batch, exact in (
+        (pm.MeanSquaredError, (a, b), (a.double() - b.double()).square().mean()),
+        (pm.Perplexity, (a, target), torch.nn.functional.cross_entropy(a.double(), target).exp()),
+    ):
+        metric = build()
+        metric.update(*batch)
+        assert metric.double().value() == pytest.approx(exact.item(), rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("mean", [0, 20, 1e6])
+def test_large_moments_are_exact_near_zero_and_far_from_it(mean):
+    torch.manual_seed(0)
+    target = torch.randn(70_001) + mean
+    preds = target + torch.randn(70_001)
+    a, b = target.double().numpy(), preds.double().numpy()
+    assert measured(pm.R2Score(), "cpu", preds, target) == pytest.approx(
+        sk.r2_score(a, b), abs=1e-11
+    )
+    assert measured(pm.PearsonCorrCoef(), "cpu", preds, target) == pytest.approx(
+        np.corrcoef(a, b)[0, 1], abs=1e-11
+    )

@@ -1,6 +1,7 @@
 """Three DDP ranks in real processes, of which the last has no batches."""
 
 import pickle
+from unittest import mock
 
 import data
 import numpy as np
@@ -73,3 +74,22 @@ def test_a_function_stays_on_its_rank(found):
 
 def test_a_metric_sent_to_processes_is_a_copy_in_each(found):
     assert [rank["shared"] for rank in found] == [33] * 3
+
+
+def test_ranks_that_share_their_batches_can_say_so_and_are_warned_if_they_do_not(found):
+    for rank in found:
+        assert rank["copies"] == (15, {"sum_metric": 5})
+        (warning,) = rank["warnings"]
+        assert "sync_on_compute=False" in warning
+
+
+def test_a_gather_goes_through_the_metrics_own_gpu(monkeypatch):
+    events = mock.MagicMock()
+    events.gather.side_effect = lambda found, sent, group: found.__setitem__(0, sent)
+    monkeypatch.setattr(torch.cuda, "device", events.device)
+    monkeypatch.setattr(torch.distributed, "all_gather_object", events.gather)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda group: 1)
+    pm.SumMetric()._cross_rank.all_gather("sum", [], torch.device("cuda", 3))
+    names = [call[0] for call in events.mock_calls]
+    assert names == ["device", "device().__enter__", "gather", "device().__exit__"]
+    events.device.assert_called_with(torch.device("cuda", 3))

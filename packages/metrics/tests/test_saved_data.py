@@ -41,6 +41,38 @@ def test_a_released_pickle_opens_with_its_total_and_goes_on(name, device):
     assert_same(metric.aggregated, sample["after"])
 
 
+def test_a_released_pickle_has_its_options_as_attributes():
+    recovered = 0
+    for sample in RELEASE["metrics"].values():
+        metric = None if sample["needs"] else pickle.loads(sample["pickle"])
+        if hasattr(metric, "_key") and not isinstance(metric, pm.SklearnMetric):
+            options = {name: getattr(metric, name) for name in metric._option_defaults}
+            rebuilt = type(metric)(**options)
+            assert rebuilt._signature() == metric._signature()
+            rebuilt.load_running_total(metric.running_total())
+            assert_same(rebuilt.double().value(), metric.double().value())
+            recovered += 1
+    assert recovered > 80
+
+
+def test_a_released_histogram_of_raw_logits_opens_with_a_warning_and_is_never_mixed():
+    def new():
+        return pm.AUROC("multiclass", 4, average="weighted", exact=False, scores="logits")
+
+    name = "AUROC-multiclass-logits-weighted-False"
+    with pytest.warns(UserWarning, match="raw logits"):
+        old = pickle.loads(RELEASE["metrics"][name]["pickle"])
+    resumed, fresh, batch = new(), new(), RELEASE["metrics"][name]["batch"]
+    with pytest.warns(UserWarning, match="raw logits"):
+        resumed.load_running_total(old.running_total())
+    resumed.update(**batch), fresh.update(**batch)
+    assert_same(resumed.value(), RELEASE["metrics"][name]["after"], 1e-6)
+    with pytest.raises(ValueError, match="cannot be merged"):
+        new().load_running_total(old.running_total(), fresh.running_total())
+    resumed.reset()
+    assert resumed(**batch) == fresh.value()
+
+
 def test_every_released_class_and_function_unpickles_as_todays():
     for name, saved in RELEASE["names"].items():
         assert pickle.loads(saved) is operator.attrgetter(name)(pm)

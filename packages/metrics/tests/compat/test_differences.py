@@ -65,7 +65,11 @@ VALUES = {
 }
 # A row's name: calls that work there, and raise here.
 REFUSED = {
-    "bad input": [(C + "BinaryAccuracy", {}, (t([NAN]), t([1]))), ("MeanMetric", {}, (1.0, -1.0))],
+    "bad input": [
+        (C + "BinaryAccuracy", {}, (t([NAN]), t([1]))),
+        ("MeanMetric", {}, (1.0, -1.0)),
+        ("segmentation.DiceScore", {"num_classes": 1}, (IMAGES[0] / 2, IMAGES[1])),
+    ],
     "macro curves": [(C + "MulticlassROC", {"num_classes": 3, "average": "macro"}, SCORES)],
     "curve options": [
         (C + "BinaryROC", options, (t([0.2, 0.8]), t([0, 1])))
@@ -83,7 +87,14 @@ REFUSED = {
     "tokenizers": [("text.SacreBLEUScore", {"tokenize": "zh"}, (["a"], [["a"]]))],
     "custom sync": [("SumMetric", {"dist_sync_fn": print}, (1.0,))],
 }
-OTHERS = ["gradients", "resampling", "inner state", "setting an option", "plots"]
+OTHERS = [
+    "binned micro curves",
+    "gradients",
+    "resampling",
+    "inner state",
+    "setting an option",
+    "plots",
+]
 
 
 def value(library, path, options, batches):
@@ -107,6 +118,15 @@ def test_what_is_not_supported_raises(row):
         value(theirs, path, options, [batch])
         with pytest.raises(ValueError):
             value(ours, path, options, [batch])
+
+
+def test_binned_micro_curves():
+    options = {"num_classes": 3, "average": "micro", "thresholds": 5}
+    ours, theirs = libraries()
+    expected = find(theirs, "functional.classification.multiclass_roc")(*SCORES, **options)
+    torch.testing.assert_close(value(ours, C + "MulticlassROC", options, [SCORES]), expected)
+    with pytest.raises(RuntimeError, match="size of tensor"):
+        value(theirs, C + "MulticlassROC", options, [SCORES])
 
 
 def test_gradients():
@@ -154,4 +174,8 @@ def test_plots():
 @pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside the package")
 def test_the_manual_has_these_rows_and_no_others():
     tables = PAGE.read_text().partition("## Differences")[2].partition("\n## ")[0]
-    assert re.findall(r"^\| \*\*(.+?)\*\*", tables, re.MULTILINE) == [*VALUES, *REFUSED, *OTHERS]
+    assert re.findall(r"^\|[^|*]*\*\*(.+?)\*\*", tables, re.MULTILINE) == [
+        *VALUES,
+        *REFUSED,
+        *OTHERS,
+    ]

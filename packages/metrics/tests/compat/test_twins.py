@@ -13,15 +13,9 @@ from pentad.metrics.compat._modules import ROOT
 from pentad.metrics.compat._twin import function_name
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
-DOMAINS = [
-    "aggregation",
-    "classification",
-    "image",
-    "regression",
-    "retrieval",
-    "segmentation",
-    "text",
-]
+DOMAINS = sorted(
+    x.__name__.removeprefix(f"{ROOT}.") for x in compat._DOMAINS if x is not compat.wrappers
+)
 CLASSES = [f"{domain}.{name}" for domain in DOMAINS for name in getattr(compat, domain).__all__]
 FUNCTIONS = [
     f"{getattr(compat.functional, name).__module__}.{name}".removeprefix(f"{ROOT}.")

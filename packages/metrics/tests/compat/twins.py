@@ -112,11 +112,10 @@ for task, size in {
         "ExactMatch": None if task == "binary" else {"multidim_average": ["global", "samplewise"]},
     }
     thresholds = {"thresholds": [None, 9, [0.0, 0.2, 0.7, 1.0]]}
-    curve = thresholds | ({"average": [None, "micro"]} if task == "multiclass" else {})
     area = thresholds | ({"average": AVERAGES[task == "multiclass" :]} if average else {})
     of_scores = {
-        "ROC": curve,
-        "PrecisionRecallCurve": curve,
+        "ROC": thresholds,
+        "PrecisionRecallCurve": thresholds,
         "AUROC": area if average else area | {"max_fpr": [None, 0.4]},
         "AveragePrecision": area,
         "CalibrationError": None
@@ -167,6 +166,8 @@ add(
     average=AVERAGES,
 )
 add("classification.BinaryCalibrationError", [on_edges], n_bins=[4], norm=["l1", "max"])
+for name in ("ROC", "PrecisionRecallCurve"):
+    add(f"classification.Multiclass{name}", [rare], num_classes=[C + 1], average=["micro"])
 add("classification.BinaryROC", [on_edges], thresholds=[None, 5])
 
 

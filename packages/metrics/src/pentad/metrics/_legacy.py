@@ -51,6 +51,9 @@ _ADDED: dict[str, dict[str, Any]] = {
     "_text._perplexity:Perplexity": {"_shift": None},
     "_text._bleu:BLEUScore": {"_layout": None},
 }
+#: Options that released classes have gained, whose names a subclass may be using for itself.
+NEW_OPTIONS = {"labels", "input_format", "multidim_average", "multi_class", "thresholds", "top_k"}
+NEW_OPTIONS |= {"aggregation", "drop_intermediate", "layout", "nan_strategy", "reduction", "shift"}
 # A released metric did not keep its constructor's arguments, but these follow from what it kept.
 _OPTIONS: dict[str, Callable[[Any], Any]] = {
     "task": lambda m: m._task.kind,

@@ -11,10 +11,12 @@ from typing import Any, ParamSpec, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch._compile import _disable_dynamo
 
 #: What `.to()`, `.half()`, `.cuda()` and the like do to each tensor of a module.
 Conversion = Callable[[Tensor], Tensor]
-_P, _R = ParamSpec("_P"), TypeVar("_R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 #: `nn.DataParallel` runs its replicas in threads, which take turns at their original.
 REPLICAS_TURN = threading.RLock()
@@ -22,7 +24,7 @@ REPLICAS_TURN = threading.RLock()
 
 def eager(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """`torch.compiler.disable`, without its import of the compiler, which takes a second."""
-    disabled: Callable[_P, _R] = torch._disable_dynamo(function)
+    disabled: Callable[_P, _R] = _disable_dynamo(function)
 
     @functools.wraps(function)
     def run(*args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -65,14 +67,14 @@ class ExtraStateModule(nn.Module, abc.ABC):
         """Takes a saved entry, and says whether it is one of this module's."""
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         destination.update({prefix + name: value for name, value in self._entries().items()})
 
-    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         for key in [key for key in state_dict if key.startswith(prefix)]:
             if self._load_entry(key.removeprefix(prefix), state_dict[key]):
                 del state_dict[key]
-        super()._load_from_state_dict(state_dict, prefix, *args)  # type: ignore[no-untyped-call]
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 def convert(module: nn.Module, conversion: Conversion) -> None:

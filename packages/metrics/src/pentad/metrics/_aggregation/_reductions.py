@@ -6,6 +6,7 @@ import math
 import numbers
 from typing import Any, ClassVar, Literal, Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -45,6 +46,13 @@ class _Reduction(CatalogueMetric):
                 raise ValueError("value holds NaN: fix it, mask it, or set nan_strategy")
             raise ValueError("value holds both infinities, whose sum is NaN")
         return statistics
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        if self._nan_strategy == "disable":
+            statistics = _pytree.map_leaves(
+                lambda x: np.nan_to_num(_pytree.to_array(x)), statistics
+            )
+        super()._check_layout(statistics)
 
     def _without_nan(self, value: Tensor, given: Tensor | None) -> tuple[Tensor, Tensor | None]:
         weight = _inputs.weights(given, value.shape, value, False)

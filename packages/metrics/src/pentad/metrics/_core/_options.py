@@ -9,6 +9,8 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from pentad.metrics import _legacy
+
 # These are ordinary attributes, and take effect when they are set.
 _LIVE = frozenset({"self", "metric", "reduce_group", "sync_on_compute"})
 
@@ -26,14 +28,27 @@ class FixedOptions(nn.Module):
             named = [p for p in found if p.kind != p.VAR_KEYWORD]
             cls._option_defaults = {p.name: p.default for p in named if p.name not in _LIVE}
             cls.__init__ = _recording(constructor, [p.name for p in named[1:]])  # type: ignore[method-assign]
+        elif constructor:
+            cls.__init__ = _noting(constructor)  # type: ignore[method-assign]
+
+    def _is_option(self, name: str) -> bool:
+        given = self.__dict__.get("_given_options")
+        is_named = given is not None and (name in self._option_defaults or name in given)
+        return is_named and name not in self.__dict__
+
+    def _is_subclasses_own(self, name: str) -> bool:
+        """A subclass's constructor may take an option's name for an attribute that it reads."""
+        is_stock = getattr(self, "_has_stock_stages", True)
+        may_read = not is_stock or getattr(self, "_overrides_update", False)
+        return "_is_in_constructor" in self.__dict__ and (may_read or name in _legacy.NEW_OPTIONS)
 
     def __getattr__(self, name: str) -> Any:
-        if name in self._option_defaults and "_given_options" in self.__dict__:
-            return self.__dict__["_given_options"].get(name, self._option_defaults[name])
+        if self._is_option(name):
+            return (self._option_defaults | self.__dict__["_given_options"])[name]
         return super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._option_defaults and "_given_options" in self.__dict__:
+        if self._is_option(name) and not self._is_subclasses_own(name):
             check_unchanged(self, name, value)
         else:
             super().__setattr__(name, value)
@@ -56,5 +71,17 @@ def _recording(constructor: Callable[..., None], names: list[str]) -> Any:
         # The outermost constructor ends last, so its arguments are those that stay.
         given = dict(zip(names, args, strict=False)) | kwargs
         self.__dict__["_given_options"] = {k: v for k, v in given.items() if k not in _LIVE}
+
+    return construct
+
+
+def _noting(constructor: Callable[..., None]) -> Any:
+    @functools.wraps(constructor)
+    def construct(self: Any, *args: Any, **kwargs: Any) -> None:
+        is_outermost = "_is_in_constructor" not in self.__dict__
+        self.__dict__["_is_in_constructor"] = True
+        constructor(self, *args, **kwargs)
+        if is_outermost:
+            del self.__dict__["_is_in_constructor"]
 
     return construct

@@ -30,7 +30,7 @@ def _cosines(a: Tensor, b: Tensor) -> Any:
     x, y = _pytree.to_array(a).astype(np.float64), _pytree.to_array(b).astype(np.float64)
     with np.errstate(all="ignore"):
         lengths = np.sqrt(np.vecdot(x, x)) * np.sqrt(np.vecdot(y, y))
-        return np.vecdot(x, y) / np.maximum(lengths, math.ulp(0))
+        return np.vecdot(x, y) / (lengths + (lengths == 0))
 
 
 class CosineSimilarity(CatalogueMetric):

@@ -16,8 +16,7 @@ from pentad.metrics._core import _pytree
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1 << 17, 1 << 24
 # Up to this size the calls cost more than the arithmetic, and NumPy's are cheaper than torch's.
 _FEW = 8192
-_GROUP = 8
-_ONES = np.ones(_GROUP, np.float32)
+_ONES = np.ones(16, np.float32)
 # Too few for NumPy's BLAS to start threads, which would compete with torch's.
 _UNTHREADED = 1 << 18
 #: Above this mean term, what underflow in float32 loses (2^-126 a term) is far below a rounding.
@@ -56,20 +55,20 @@ def fits_float32(*tensors: Tensor) -> bool:
     return all(x.is_cpu and x.is_floating_point() and x.element_size() <= 4 for x in tensors)
 
 
-def sum_of_float32(terms: Any) -> Any:
+def sum_of_float32(terms: Any, group: int) -> Any:
     """The float64 sums along the last axis of a float32 array with no negative term.
 
-    Terms are added in float32 in groups of 8. In any order that takes 7 roundings, so with
-    u = 2^-24 a sum is within 7u of the exact one, unless it overflows to infinity.
+    Only `group` terms at a time are added in float32. In any order that takes `group - 1`
+    roundings of u = 2^-24 each, relative to the sum, unless it overflows to infinity.
     """
-    whole = terms.shape[-1] // _GROUP * _GROUP
-    groups = _ONES @ terms[..., :whole].reshape(*terms.shape[:-1], _GROUP, -1)
+    whole = terms.shape[-1] // group * group
+    groups = _ONES[:group] @ terms[..., :whole].reshape(*terms.shape[:-1], group, -1)
     sums = groups.sum(-1, np.float64)
     return sums if whole == terms.shape[-1] else sums + terms[..., whole:].sum(-1, np.float64)
 
 
 def squared_distance(a: Tensor, b: Tensor, allows_float32: bool) -> Tensor | float:
-    """The sum of `(a - b)^2`; with `allows_float32`, to within 10u, or 6e-7, of its size."""
+    """The sum of `(a - b)^2`; with `allows_float32`, to within 14u, or 8.4e-7, of its size."""
     if is_few(a):
         with np.errstate(all="ignore"):
             gaps = flat_difference(a, b)
@@ -79,8 +78,8 @@ def squared_distance(a: Tensor, b: Tensor, allows_float32: bool) -> Tensor | flo
         # A rounded difference, squared and rounded, is within 3u. Nothing cancels after that.
         squares = F.mse_loss(a.float(), b.float(), reduction="none").numpy()
         with np.errstate(all="ignore"):
-            blocks = np.split(squares, range(_UNTHREADED, len(squares), _UNTHREADED))
-            total = float(sum(map(sum_of_float32, blocks)))
+            starts = range(0, len(squares), _UNTHREADED)
+            total = float(sum(sum_of_float32(squares[x : x + _UNTHREADED], 12) for x in starts))
         if len(a) * FLOAT32_FLOOR < total < math.inf:
             return total
     first, *others = (x.sub_(y).dot(x) for x, y in in_double(a, b))

@@ -14,9 +14,9 @@ _LOG2_E, _ORDINARY, _FEW, _BLOCK = math.log2(math.e), 100, 1 << 14, 1 << 17
 
 
 def _float32_partition(logits: Tensor) -> Tensor | None:
-    """Each row's log of the sum of `exp`, within 13u = 8e-7; None on overflow or underflow.
+    """Each row's log of the sum of `exp`, within 15u = 9e-7; None on overflow or underflow.
 
-    The logits reach `exp` unrounded. NumPy's is within 2.6 ulp, or 6u, and the sum adds 7u.
+    The logits reach `exp` unrounded. NumPy's is within 2.6 ulp, or 6u, and the sum adds 9u.
     """
     size = logits.shape[1]
     rows = max(1, _BLOCK // size)
@@ -24,7 +24,7 @@ def _float32_partition(logits: Tensor) -> Tensor | None:
     with np.errstate(all="ignore"):
         for block in logits.split(rows):
             terms = np.exp(block.float().numpy(), out=buffer[: len(block)])
-            blocks.append(_blockwise.sum_of_float32(terms))
+            blocks.append(_blockwise.sum_of_float32(terms, 10))
     sums = np.concatenate(blocks)
     is_safe = size * _blockwise.FLOAT32_FLOOR < sums.min() and sums.max() < math.inf
     return torch.from_numpy(np.log(sums)) if is_safe else None

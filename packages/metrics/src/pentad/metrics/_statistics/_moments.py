@@ -60,7 +60,7 @@ def of_batch(preds: Tensor, target: Tensor, weight: Tensor | None, of_error: boo
 def _of_centred_data(x: Any, y: Any, of_error: bool) -> Statistics | None:
     """From sums about zero, which saves two passes. None if that would cost over 10 of 53 bits."""
     size, rows = len(x), min(_ROWS, -(-len(x) // _ROW))
-    buffer = np.empty((2, rows, _ROW))
+    buffer = torch.empty(2, rows, _ROW, dtype=torch.float64, device="cpu").numpy()  # Aligned.
     first, second = buffer.reshape(2, -1)
     sums, squares, products = [], [], []
     for start in range(0, size, len(first)):

@@ -8,6 +8,7 @@ import operator
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import pairwise
 from typing import Any, Literal, Unpack
 
 import torch
@@ -43,6 +44,15 @@ def _listed(references: Any) -> Any:
 def _transposed(streams: list[list[Any]]) -> list[list[Any]]:
     """In a stream, None stands for a sentence that has fewer references than others."""
     return [[x for x in each if x is not None] for each in zip(*streams, strict=True)]
+
+
+def _overlap(preds: Iterable[Any], target: Iterable[Any]) -> int:
+    """How many pairs of letters the sentences share with their references, in any script."""
+    return sum(
+        len(set(pairwise(str(sentence))) & set(pairwise(str(reference))))
+        for sentence, references in zip(preds, target, strict=True)
+        for reference in references
+    )
 
 
 def _tokenize_13a(text: str) -> list[str]:
@@ -126,11 +136,10 @@ class BLEUScore(CatalogueMetric):
         elif fits_streams and len(given) != size:
             raise ValueError(f"preds has {size} sentences, but target has {len(given)}. {_LAYOUTS}")
         rows, shares = self._rows(preds, given, weight)
-        if self._layout is None and fits_streams and size > 1 and len(rows) == size:
-            # A square table could be either. It is read by sentence, whatever it holds.
-            other, _ = self._rows(preds, _transposed(given), None)
-            if sum(sum(row[1::2]) for row in other) > sum(sum(row[1::2]) for row in rows):
-                warn(f"the references fit better when transposed. {_LAYOUTS}", UserWarning)
+        # A square table could be either. It is read by sentence, whatever it holds.
+        is_ambiguous = self._layout is None and fits_streams and size > 1
+        if is_ambiguous and _overlap(preds, zip(*given, strict=True)) > _overlap(preds, given):
+            warn(f"the references fit better when transposed. {_LAYOUTS}", UserWarning)
         if not rows:
             return ()
         sums = [sum(map(operator.mul, column, shares)) for column in zip(*rows, strict=True)]

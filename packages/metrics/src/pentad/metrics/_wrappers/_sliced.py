@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pentad.metrics._core import _layout
+from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._wrappers import _columns
 from pentad.metrics._wrappers._wrapper import Parameters, Wrapper, parameters
@@ -53,7 +53,11 @@ class Sliced(Wrapper):
         )
         groups = given.pop("groups", [None])
         weight = given.get("weight")
-        labels = groups if isinstance(groups, list) else groups.tolist()
+        labels = (
+            groups
+            if isinstance(groups, list)
+            else _inputs.squeezed(groups, groups.shape[:1]).tolist()
+        )
         live = [True] * len(labels)
         if isinstance(weight, torch.Tensor) and labels:
             live = weight.reshape(len(labels), -1).ne(0).any(1).tolist()

@@ -35,7 +35,7 @@ __all__ = ["Metric", "MetricCollection"]
 vars(_modules.module(f"{__name__}.metric")).update(
     Metric=Metric, CompositionalMetric=CompositionalMetric
 )
-for _domain in (
+_DOMAINS = (
     aggregation,
     classification,
     image,
@@ -44,7 +44,8 @@ for _domain in (
     segmentation,
     text,
     wrappers,
-):
+)
+for _domain in _DOMAINS:
     globals().update({name: getattr(_domain, name) for name in _domain.__all__})
 
 

@@ -277,9 +277,11 @@ class Metric(DeviceDtypeModule, ExtraStateModule):
 
     def _convert_states(self, conversion: Conversion) -> None:
         states = self.metric_state | {"_defaults": self._defaults, "_computed": self._computed}
-        vars(self).update(
-            _pytree.map_leaves(lambda x: conversion(x) if isinstance(x, Tensor) else x, states)
-        )
+        with torch.inference_mode(False):
+            states = _pytree.map_leaves(
+                lambda x: conversion(x) if isinstance(x, Tensor) else x, states
+            )
+        vars(self).update(states)
 
     def _entries(self) -> dict[str, Any]:
         return {k: copied(x) for k, x in self.metric_state.items() if self._persistent[k]}

@@ -209,7 +209,6 @@ def function_of(row: Row) -> Callable[..., Any]:
     own = row.arguments if row.function_arguments is None else row.function_arguments
     defaults = {name: p.default for name, p in signature(row.arguments).parameters.items()}
 
-    @eager
     def function(*args: Any, **kwargs: Any) -> Any:
         options = defaults | bind(function_name(row), f"{row.batch} {own}", args, kwargs)
         batch = {name: options.pop(name) for name in signature(row.batch).parameters}
@@ -217,7 +216,7 @@ def function_of(row: Row) -> Callable[..., Any]:
 
     function.__signature__ = signature(f"{row.batch} {own}")  # type: ignore[attr-defined]
     function.__doc__ = f"`{row.name}` of one batch."
-    return function
+    return eager(function)
 
 
 def over(cls: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

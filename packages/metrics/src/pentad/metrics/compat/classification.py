@@ -18,6 +18,10 @@ _END = "ignore_index=None validate_args=True"
 _GLOBAL = "multidim_average='global'"
 _ZERO = "zero_division=0"
 _LABELS = f"threshold=0.5 {_SIZES}"
+_BINARY_CURVE = {
+    "binary": f"thresholds=None {_END} normalization='sigmoid'",
+    "binary function": f"thresholds=None {_END}",
+}
 _TWO_TASKS = "binary", "multiclass"
 
 
@@ -75,8 +79,7 @@ def _curve(name: str, module: str) -> Family:
         f"thresholds=None {_SIZES} {_END}",
         f"num_labels thresholds=None {_END}",
         exceptions={
-            "binary": f"thresholds=None {_END} normalization='sigmoid'",
-            "binary function": f"thresholds=None {_END}",
+            **_BINARY_CURVE,
             "multiclass": f"num_classes thresholds=None average=None {_END}",
             "function": f"thresholds=None {_SIZES} average=None {_END}",
         },
@@ -143,6 +146,7 @@ install(
             "average_precision",
             f"{_AREA} {_END}",
             f"{_OWN_AREA} thresholds=None {_END}",
+            exceptions=_BINARY_CURVE,
         ),
         Family(
             "CalibrationError",

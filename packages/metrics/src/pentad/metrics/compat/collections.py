@@ -79,7 +79,7 @@ class MetricCollection(nn.ModuleDict):
         return dict(self.items(keep_base)).keys()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.keys())
+        return map(self._shown, super().keys())
 
     def __getitem__(self, key: str) -> Any:
         return (dict(self.items(True)) | dict(self.items()))[key]
@@ -147,7 +147,8 @@ class MetricCollection(nn.ModuleDict):
     def _flat(self, values: dict[str, Any]) -> dict[str, Any]:
         """A member's dict is spread out, under the member's name if any name would repeat."""
         names = [k for name, x in values.items() for k in (x if isinstance(x, dict) else [name])]
-        repeats, flat = len(set(names)) < len(names), {}
+        repeats = len(set(names)) < len(names)
+        flat: dict[str, Any] = {}
         for name, value in values.items():
             if isinstance(value, dict):
                 flat |= {f"{name}_{key}" if repeats else key: x for key, x in value.items()}

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
 from pentad.metrics.compat._modules import absent, install
@@ -20,6 +22,13 @@ def _flat(options: Options, preds: Any, target: Any) -> Options:
     return {"preds": preds.reshape(-1), "target": target.reshape(-1)}
 
 
+def _noting_axes(options: Options, preds: Any, target: Any) -> Options:
+    options["axes"] = np.ndim(target)
+    return {"preds": preds, "target": target}
+
+
+# The functions' "raw_values" of one column have an axis only if the input has.
+_RAW = {"prepare": _noting_axes, "finish": lambda o, x: x.squeeze() if o["axes"] < 2 else x}
 _OUTPUTS, _MULTIOUTPUT = "num_outputs=1", "multioutput='uniform_average'"
 install(
     __name__,
@@ -35,8 +44,8 @@ install(
             finish=lambda _, root: root.square(),
         ),
         Row("MeanAbsolutePercentageError", "mape", ""),
-        Row("R2Score", "r2", f"adjusted=0 {_MULTIOUTPUT}"),
-        Row("ExplainedVariance", "explained_variance", _MULTIOUTPUT),
+        Row("R2Score", "r2", f"adjusted=0 {_MULTIOUTPUT}", for_function=_RAW),
+        Row("ExplainedVariance", "explained_variance", _MULTIOUTPUT, for_function=_RAW),
         Row("PearsonCorrCoef", "pearson", _OUTPUTS, function_arguments=""),
         Row("SpearmanCorrCoef", "spearman", _OUTPUTS, function_arguments=""),
         Row("CosineSimilarity", "cosine_similarity", "reduction='sum'"),

@@ -37,6 +37,13 @@ def _dice(
     )
 
 
+def _hard_masks(options: Options, preds: Any, target: Any) -> Options:
+    preds = _inputs.tensor("preds", preds)
+    if preds.is_floating_point() and bool((preds != preds.round()).any()):
+        raise ValueError("preds holds fractions, but DiceScore takes masks: threshold them")
+    return {"preds": preds.long(), "target": target}
+
+
 def _by_sample(options: Options, value: Tensor) -> Tensor:
     return value if options["aggregation_level"] == "samplewise" else value[None]
 
@@ -54,6 +61,7 @@ install(
             f"{_DICE} {_LEVEL} input_format='one-hot'",
             _dice,
             function_arguments=f"{_DICE} input_format='one-hot' {_LEVEL}",
+            prepare=_hard_masks,
             finish=lambda options, value: _by_sample(options, value).nanmean(0),
             for_function={"finish": _by_sample},
         ),

@@ -75,11 +75,13 @@ class RatioMetric(StatScoresMetric):
     def _count(self, batch: Batch, samples: int) -> Statistics:
         if self._average != "samples":
             return super()._count(batch, samples)
-        chosen = slice(None) if self._task.chosen is None else list(self._task.chosen)
-        given, true = batch.preds[:, chosen].bool(), batch.target[:, chosen].bool()
+        given, true = batch.preds.bool(), batch.target.bool()
         each = torch.ones_like(batch.target) if batch.weight is None else batch.weight
+        counted = each != 0
+        if self._task.chosen is not None:
+            counted &= counted.new_tensor([x in self._task.chosen for x in range(self._task.size)])
         cells = given & true, given & ~true, ~given & true, ~given & ~true
-        counts = StatScores(*((cell & (each[:, chosen] != 0)).sum(1).double() for cell in cells))
+        counts = StatScores(*((cell & counted).sum(1).double() for cell in cells))
         (above, below), weight = self._fraction(counts), sample_weights(each, self.validate)
         if math.isnan(self._zero_division):
             weight = weight * (below > 0)
