@@ -123,3 +123,11 @@ def test_large_moments_are_exact_near_zero_and_far_from_it(mean):
     assert measured(pm.PearsonCorrCoef(), "cpu", preds, target) == pytest.approx(
         np.corrcoef(a, b)[0, 1], abs=1e-11
     )
+
+
+def test_perplexity_keeps_its_bound_with_many_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    torch.manual_seed(0)
+    logits, target = 5 * torch.randn(301, 1003), torch.randint(1003, (301,))
+    exact = torch.nn.functional.cross_entropy(logits.double(), target).exp()
+    assert pm.Perplexity()(logits, target) == pytest.approx(exact.item(), rel=1e-6)

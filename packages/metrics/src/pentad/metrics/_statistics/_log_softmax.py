@@ -16,14 +16,18 @@ _LOG2_E, _ORDINARY, _FEW, _BLOCK = math.log2(math.e), 100, 1 << 14, 1 << 17
 def _float32_partition(logits: Tensor) -> Tensor | None:
     """Each row's log of the sum of `exp`, within 15u = 9e-7; None on overflow or underflow.
 
-    The logits reach `exp` unrounded. NumPy's is within 2.6 ulp, or 6u, and the sum adds 9u.
+    The logits reach `exp` unrounded. That is within 3 ulp, or 6u, and the sum adds 9u.
     """
     size = logits.shape[1]
     rows = max(1, _BLOCK // size)
     buffer, blocks = np.empty((rows, size), np.float32), []
     with np.errstate(all="ignore"):
         for block in logits.split(rows):
-            terms = np.exp(block.float().numpy(), out=buffer[: len(block)])
+            terms = buffer[: len(block)]
+            if torch.get_num_threads() > 2:  # NumPy's is quicker on a core, but uses only one.
+                torch.exp(block.float(), out=torch.from_numpy(terms))
+            else:
+                np.exp(block.float().numpy(), out=terms)
             blocks.append(_blockwise.sum_of_float32(terms, 10))
     sums = np.concatenate(blocks)
     is_safe = size * _blockwise.FLOAT32_FLOOR < sums.min() and sums.max() < math.inf
