@@ -67,6 +67,8 @@ nav:
       - sparse-embedding/tiers.md
       - sparse-embedding/workers.md
       - sparse-embedding/saving.md
+      - sparse-embedding/graph-mode.md
+      - sparse-embedding/mxrec.md
       - sparse-embedding/reference.md
       - sparse-embedding/limits.md
       - sparse-embedding/comparison.md

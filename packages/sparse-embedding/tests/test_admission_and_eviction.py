@@ -1,3 +1,4 @@
+import pytest
 import tensorflow as tf
 from _tables import INT64_MAX, INT64_MIN, close, contents, firsts, make_table, peek, train
 
@@ -79,3 +80,58 @@ def test_eviction_bounds_memory_for_an_endless_stream():
         sizes.append(table.stats()["memory_bytes"])
     assert table.size() == 1500
     assert sizes[-1] <= 1.2 * sizes[10]
+
+
+NOW = 1_700_000_000
+
+
+@pytest.mark.parametrize(
+    "lookups",
+    [
+        [([1, 2], NOW), ([3, 2], [NOW * 1000, NOW])],
+        [([1, 2], NOW), *[([3], NOW * 1000)] * 3],
+        [([1, 2, 3], [NOW, NOW, NOW * 10**6])],
+        [([1, 2], NOW), ([3, 3], [INT64_MAX, NOW])],
+    ],
+    ids=["in a batch", "whole batches", "in the first batch", "the largest"],
+)
+def test_a_wild_timestamp_neither_empties_the_table_nor_stops_eviction(lookups):
+    table = make_table()
+    with pytest.warns(UserWarning, match="set aside a timestamp"):
+        for ids, timestamp in lookups:
+            visit(table, ids, timestamp, eviction_threshold=100)
+    assert (table.evict(), table.stats()["clock"]) == (0, NOW)
+    visit(table, [2], NOW + 200)
+    assert (table.evict(), list(contents(table))) == (2, [2])
+
+
+@pytest.mark.filterwarnings("ignore:.*set aside")
+@pytest.mark.parametrize("stepping", [False, True])
+@pytest.mark.parametrize(("before", "after"), [(NOW, NOW * 1000), (NOW * 1000, NOW)])
+def test_the_clock_follows_data_that_goes_on_in_another_unit(before, after, stepping):
+    table = make_table()
+    visit(table, [-1], before, eviction_threshold=100)
+    for key in range(10):
+        (train if stepping else se.sparse_lookup)(table, [key], timestamp=after + key)
+        table.evict()
+        assert set(range(key + 1)) <= set(contents(table))
+    visit(table, [0], after + 200)
+    table.evict()
+    assert (list(contents(table)), table.stats()["clock"]) == ([0], after + 200)
+
+
+def test_many_lookups_of_one_wild_batch_count_as_one_step():
+    table = make_table()
+    train(table, [1], timestamp=NOW)
+    with pytest.warns(UserWarning, match="set aside"):
+        for _ in range(26):
+            visit(table, [2], NOW * 1000)
+    assert table.stats()["clock"] == NOW
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_clock_that_starts_near_zero_may_leap():
+    table = make_table()
+    for timestamp in 0, 1, 3600, 86_400:
+        visit(table, [1], timestamp)
+        assert table.stats()["clock"] == timestamp

@@ -1,5 +1,8 @@
+import fcntl
 import json
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -85,7 +88,7 @@ def test_an_incremental_save_does_not_drop_a_table(tmp_path):
 
 def test_a_save_leaves_other_files_alone(tmp_path):
     (tmp_path / "mine.rows").write_text("mine")
-    se.save(make_table(), tmp_path), se.save(make_table(), tmp_path)
+    se.save(table := make_table(), tmp_path), se.save(table, tmp_path)
     assert (tmp_path / "mine.rows").read_text() == "mine"
 
 
@@ -204,3 +207,127 @@ def test_a_checkpoint_of_format_version_1_still_loads():
     assert peek(table, [0, 1, INT64_MIN]).ravel().tolist() == [3468, 3121, 1373]
     train(table, [-1] * 2)
     close(peek(table, -1), [0.5 - 2 / 8**0.5])
+
+
+def holding(ids, name="t"):
+    table = make_table(name=name)
+    train(table, ids)
+    return table
+
+
+def saved_ids(folder, name="t"):
+    se.load(table := make_table(name=name), folder)
+    return list(contents(table))
+
+
+@pytest.mark.parametrize(("name", "incremental"), [("b", False), ("t", False), ("t", True)])
+def test_a_checkpoint_that_a_save_displaces_is_kept(name, incremental, tmp_path):
+    se.save(holding([1]), tmp_path)
+    with pytest.warns(UserWarning, match="neither wrote nor loaded"):
+        se.save(holding([2], name), tmp_path, incremental=incremental)
+    assert (saved_ids(tmp_path, name), saved_ids(tmp_path / "replaced")) == ([2], [1])
+    with pytest.warns(UserWarning, match="neither wrote nor loaded"):
+        se.save(holding([3], name), tmp_path, incremental=incremental)
+    assert saved_ids(tmp_path / "replaced", name) == [2]
+    assert saved_ids(tmp_path / "replaced-1") == [1]
+
+
+def test_saving_fewer_tables_keeps_the_rest_and_taking_turns_does_not_fill_the_disk(tmp_path):
+    tables = [holding([1], "a"), holding([2], "b")]
+    se.save(tables, tmp_path)
+    with pytest.warns(UserWarning, match="neither wrote nor loaded"):
+        for table in tables * 4:
+            se.save(table, tmp_path)
+    assert sorted(path.name for path in tmp_path.glob("rep*")) == ["replaced", "replaced-1"]
+    assert saved_ids(tmp_path / "replaced-1", "b") == [2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_tables_own_checkpoints_are_replaced_quietly(tmp_path):
+    table, resumed = holding([1]), make_table()
+    for folder in "abab":
+        se.save(table, tmp_path / folder)
+    se.load(resumed, tmp_path / "a"), se.load(resumed, tmp_path / "b")
+    se.save(resumed, tmp_path / "a")
+    assert not list(tmp_path.rglob("replaced"))
+
+
+@pytest.mark.parametrize("damaged", [None, b"", b'{"format": "pentad-sparse-embedding"'])
+def test_the_files_of_a_damaged_or_deleted_manifest_outlive_the_next_save(damaged, tmp_path):
+    se.save(holding([1]), tmp_path)
+    path = tmp_path / "manifest.json"
+    whole = path.read_bytes()
+    path.unlink() if damaged is None else path.write_bytes(damaged)
+    with pytest.warns(UserWarning, match="damaged"):
+        se.save(holding([2]), tmp_path, incremental=True)
+    (tmp_path / "replaced" / path.name).write_bytes(whole)
+    assert (saved_ids(tmp_path), saved_ids(tmp_path / "replaced")) == ([2], [1])
+
+
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize(
+    "damage", [lambda path: flip(path, -30), lambda path: os.truncate(path, 40), Path.unlink]
+)
+def test_an_increment_on_a_damaged_chain_is_a_full_save(damage, which, tmp_path):
+    se.save(table := holding([1]), tmp_path)
+    train(table, [2]), se.save(table, tmp_path, incremental=True)
+    damage(data_files(tmp_path)[which])
+    with pytest.warns(UserWarning, match="saved in full"):
+        se.save(table, tmp_path, incremental=True)
+    assert saved_ids(tmp_path) == [1, 2]
+
+
+@pytest.mark.parametrize("count", [40, pytest.param(600, marks=pytest.mark.deep)])
+def test_a_long_chain_stays_in_few_files_and_never_rewrites_its_base(count, tmp_path, capsys):
+    se.save(table := make_table(), tmp_path)
+    [base] = data_files(tmp_path)
+    base.chmod(0o600)
+    for number in range(count):
+        table.assign([number % 7, 100 + number], [[number, 0]] * 2)
+        table.remove([(number + 3) % 7])
+        se.save(table, tmp_path, incremental=True)
+        assert len(data_files(tmp_path)) <= (20 if count < 48 else 36)
+    se.load(copy := make_table(), tmp_path)
+    assert contents(copy) == contents(table) and base.exists()
+    assert main([str(tmp_path), "--verify", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)[0]["increments"] == count
+
+
+def test_a_stalled_saver_is_an_error_after_the_timeout(tmp_path):
+    se.save(table := holding([1]), tmp_path)
+    stalled = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(stalled, fcntl.LOCK_EX)
+    for call in se.load, se.save:
+        with pytest.raises(TimeoutError, match=r"waited 0\.1 s"):
+            call(table, tmp_path, timeout=0.1)
+    os.close(stalled)
+    assert saved_ids(tmp_path) == [1]
+
+
+def test_ctrl_c_on_any_line_of_a_load_swaps_all_tables_or_none(tmp_path):
+    tables = [holding([1], name) for name in "ab"]
+    se.save(tables, tmp_path)
+    outcomes, lines, tracer = [], 0, sys.gettrace()
+
+    def interrupt(frame, event, argument):
+        nonlocal lines
+        if not frame.f_code.co_filename.endswith("save_load.py"):
+            return None
+        lines += event == "line"
+        if lines == len(outcomes) + 1:
+            raise KeyboardInterrupt
+        return interrupt
+
+    while lines >= len(outcomes):
+        lines = 0
+        for table in tables:
+            table.remove([1])
+        sys.settrace(interrupt)
+        try:
+            se.load(tables, tmp_path)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        outcomes.append(tuple(int(table.size()) for table in tables))
+    assert set(outcomes) == {(0, 0), (1, 1)}

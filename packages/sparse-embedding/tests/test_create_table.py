@@ -23,13 +23,15 @@ import pentad.sparse_embedding as se
         ("dim", tf.TensorShape([None]), ValueError),
         ("name", "", ValueError),
         ("name", "a" * 101, ValueError),
-        ("name", "../a", ValueError),
+        ("name", "a b", ValueError),
         ("name", "a\n", ValueError),
         ("name", None, TypeError),
         ("emb_initializer", None, TypeError),
         ("emb_initializer", "nonsense", ValueError),
         ("emb_initializer", lambda shape, dtype: tf.zeros([3]), ValueError),
         ("emb_initializer", keras.initializers.Constant(np.nan), ValueError),
+        ("emb_initializer", keras.initializers.Constant(np.eye(4096, 2)), ValueError),
+        ("emb_initializer", tf.constant_initializer(list(range(8192))), ValueError),
         ("device_vocabulary_size", 0, ValueError),
         ("host_vocabulary_size", 10**9 + 1, ValueError),
         ("ssd_vocabulary_size", 5, ValueError),
@@ -103,7 +105,7 @@ def test_a_variable_learning_rate_is_a_scalar_and_is_saved_as_its_value(variable
         se.SGD(variable([0.5]))
 
 
-@pytest.mark.parametrize("name", [".", "..", "-", "_a.B-9", "x" * 100])
+@pytest.mark.parametrize("name", [".", "..", "-", "_a.B-9", "../a", "/a//", "x" * 100])
 def test_any_legal_name_works_and_is_kept(name, tmp_path):
     table = make_table(name=name)
     train(table, [1])

@@ -46,13 +46,6 @@ def test_fit_without_the_wrapper_is_refused():
         fit(compiled(se.Embedding(4), "adam"))
 
 
-def test_restoring_the_best_weights_warns_that_rows_are_left_out():
-    model = compiled(se.Embedding(4, name="items"))
-    stopping = keras.callbacks.EarlyStopping("loss", mode="min", restore_best_weights=True)
-    with pytest.warns(UserWarning, match="table 'items' stay as they are.*ModelCheckpoint"):
-        fit(model, epochs=2, callbacks=[stopping])
-
-
 def test_float_inputs_are_refused_with_the_remedy():
     with pytest.raises(TypeError, match="dtype='int64'"):
         keras.Sequential([keras.Input((3,)), se.Embedding(4)])

@@ -248,7 +248,11 @@ def test_a_tables_calls_run_in_program_order(make_either):
     [
         ("hashtable", {"hashtable": {}}, TypeError),
         ("ids", {"ids": [1.0]}, TypeError),
-        ("ids", {"ids": ["a"]}, TypeError),
+        ("ids", {"ids": [1, "a"]}, TypeError),
+        ("dim", {"dim": 3}, ValueError),
+        ("multi_lookup", {"multi_lookup": 1}, TypeError),
+        ("lookup_ids", {"lookup_ids": [3]}, ValueError),
+        ("is_timestamp", {"ids": se.FeatureSpec("t", is_timestamp=True)}, ValueError),
         ("ids", {"ids": [[1], []]}, TypeError),
         ("ids", {"ids": None}, TypeError),
         ("table_name", {"ids": se.FeatureSpec("other"), "batch": {"other": [1]}}, ValueError),
@@ -283,3 +287,62 @@ def test_a_bad_argument_is_refused_by_name_before_the_table_changes(argument, op
 def test_assign_refuses_rows_of_another_shape():
     with pytest.raises(ValueError, match="rows has the shape"):
         make_table().assign([1, 2], [[1, 2, 3, 4]])
+
+
+@pytest.mark.parametrize("key_dtype", [tf.int64, tf.string])
+def test_a_table_takes_strings_as_the_layer_does(key_dtype):
+    table, layer = make_table(key_dtype=key_dtype, padding_keys=""), se.Embedding(2)
+    se.sparse_lookup(table, [["a", ""], ["é", "a\0"]], combiner="sum")
+    layer(tf.constant(["a", "é", "a\0"]), training=True)
+    assert table.items()[0].numpy().tolist() == layer.table.items()[0].numpy().tolist()
+    table.assign(["b"], [[1, 2]]), table.remove(np.array(["a"]))
+    assert (peek(table, b"b").tolist(), table.size()) == ([1, 2], 3)
+    with pytest.raises(TypeError, match="key_dtype"):
+        se.sparse_lookup(make_table(key_dtype=tf.int32), ["a"])
+
+
+@pytest.mark.filterwarnings("ignore:weights of the shape")
+@pytest.mark.parametrize("length", [2, 3])
+@pytest.mark.parametrize("kind", ["dense", "ragged", "sparse", "dynamic", "unknown"])
+def test_a_value_for_each_example_goes_along_the_batch(kind, length):
+    table = make_table(1, emb_initializer="ones")
+
+    def look_up(ids, weights, times):
+        forms = {"ragged": tf.RaggedTensor.from_tensor, "sparse": tf.sparse.from_dense}
+        return se.sparse_lookup(
+            table,
+            forms.get(kind, tf.identity)(ids),
+            access_and_evict_config={"eviction_threshold": 5},
+            combiner="sum",
+            weights=weights,
+            timestamp=times,
+        )
+
+    if shapes := {"dynamic": [[None, length], [None], [None]], "unknown": [None] * 3}.get(kind):
+        signature = list(map(tf.TensorSpec, shapes, [tf.int32, tf.float32, tf.int32]))
+        look_up = tf.function(look_up, input_signature=signature, autograph=False)
+    ids = tf.reshape(tf.range(1, 2 * length + 1), [2, length])
+    close(look_up(ids, [1.0, 10.0], [10, 20]), [[length], [10 * length]])
+    table.evict()
+    assert table.items()[0].numpy().tolist() == ids[1].numpy().tolist()
+
+
+def test_weights_for_each_position_stay_so_and_a_tie_is_pointed_out():
+    table = make_table(1, emb_initializer="ones")
+
+    def look_up(ids):
+        return se.sparse_lookup(table, ids, combiner="sum", weights=[1.0, 10.0])
+
+    close(look_up([[1, 2]] * 3), [[11]] * 3)
+    traced = tf.function(look_up, input_signature=[tf.TensorSpec([None, 2], tf.int32)])
+    close(traced([[1, 2]] * 2), [[11]] * 2)
+    with pytest.warns(UserWarning, match="both the first and the last axes"):
+        look_up([[1, 2]] * 2)
+
+
+def test_mxrecs_keywords_give_a_feature_its_ids_and_timestamps():
+    table, spec, at = make_table(), se.FeatureSpec("t"), se.FeatureSpec("at", is_timestamp=True)
+    se.sparse_lookup(table, spec, lookup_ids=[1], dim=2, multi_lookup=True)
+    by_name = {"feature_spec_name_ids_dict": {"t": [2]}}
+    se.sparse_lookup(table, spec, batch={"at": 9, "timestamp": 5}, timestamp=at, **by_name)
+    assert (table.size(), table.stats()["clock"]) == (2, 9)

@@ -43,6 +43,8 @@ class Machine(stateful.RuleBasedStateMachine):
         self.device, self.folder = device, Path(tempfile.mkdtemp())
         self.optimizer, self.random = se.Optimizer(), np.random.default_rng(0)
         self.pending, self.saved = [], None
+        # The thresholds that lookups gave this table, which win over a checkpoint's.
+        self.given = {}
 
     def teardown(self):
         shutil.rmtree(self.folder)
@@ -83,6 +85,7 @@ class Machine(stateful.RuleBasedStateMachine):
                 ),
             )
         if rows is not None:
+            self.given |= policy
             close(rows, np.reshape(self.oracle.read(ids), (-1, 3)), 1e-4)
             gradient = self.random.normal(size=rows.shape).astype("float32")
             ticket = tape.gradient(rows, self.table.trainable_variables[0], tf.constant(gradient))
@@ -144,6 +147,8 @@ class Machine(stateful.RuleBasedStateMachine):
             self.forget(KEYS)
             self.pending = [] if layout else self.pending
             self.table, self.capacity, self.oracle = table, capacity, copy.deepcopy(self.saved)
+            self.given = {} if layout else self.given
+            vars(self.oracle).update(self.given)
 
     @stateful.invariant()
     def holds_what_the_oracle_holds(self):

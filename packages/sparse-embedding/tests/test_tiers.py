@@ -18,10 +18,10 @@ def scratch_files(folder):
 
 
 @contextlib.contextmanager
-def disk_that_is_full():
-    """No file may grow, as on a full disk."""
+def disk_that_is_full(size=0):
+    """No file may grow past `size`, as on a full disk."""
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
         yield
     finally:
@@ -197,3 +197,33 @@ def test_hundreds_of_tables_leak_no_memory_thread_or_file(form, count, tmp_path)
     assert after[1] <= threads
     assert after[2] <= files + 4
     assert len(list(tmp_path.iterdir())) <= 1
+
+
+def test_a_hundred_tables_on_disk_keep_two_files_open_each(tmp_path):
+    before = len(os.listdir("/proc/self/fd"))
+    tables = [make_table(64, "disk", tmp_path, emb_initializer="ones") for _ in range(100)]
+    for table in tables:
+        se.sparse_lookup(table, tf.range(2000))
+    assert len(os.listdir("/proc/self/fd")) <= before + 200
+
+
+@pytest.mark.parametrize("folders", [["a"], ["a", "b", "c"]])
+def test_removing_half_of_the_rows_frees_half_of_a_full_disk(folders, tmp_path):
+    def used():
+        return sum(path.stat().st_size for path in scratch_files(tmp_path))
+
+    table = make_table(64, "disk", [tmp_path / f for f in folders], emb_initializer="zeros")
+    table.assign(range(4800), np.arange(4800)[:, None] * np.ones(64))
+    full = used()
+    with disk_that_is_full(max(path.stat().st_size for path in scratch_files(tmp_path))):
+        with pytest.raises(tf.errors.ResourceExhaustedError, match="disk is full"):
+            train(table, range(4800))
+        table.remove(range(0, 4800, 2))
+        assert used() < 0.55 * full
+        for _ in range(3):
+            for first in range(1, 4800, 1200):
+                train(table, range(first, first + 1200, 2))
+        train(table, range(-600, 0))
+    assert firsts(table) == {k: k - 3 for k in range(1, 4800, 2)} | dict.fromkeys(
+        range(-600, 0), -1
+    )

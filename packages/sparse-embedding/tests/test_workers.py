@@ -1,5 +1,8 @@
 """Several processes against one. Functions that take `(strategy, rank)` run on the workers."""
 
+import contextlib
+import time
+
 import keras
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from _tables import (
     contents,
     form_options,
     make_table,
+    peek,
     train,
 )
 
@@ -235,3 +239,88 @@ def test_workers_export_one_model_and_their_keras_files_hold_every_shard(cluster
     alone = keras.Sequential([keras.Input((), dtype="int64"), se.Embedding(2, name="ids")])
     alone.load_weights(tmp_path / "1.weights.h5")
     np.testing.assert_array_equal(alone(np.arange(10)), expected)
+
+
+def fit_with_callbacks(strategy, rank, folder):
+    """Worker 0's validation labels agree with the training data, and worker 1's oppose it."""
+    ids = np.random.default_rng(0).integers(0, 9, 32)
+    labels, opposed = ids % 2, np.where(np.arange(32) % 2, 1 - ids % 2, ids % 2)
+    mine = slice(None) if strategy is None else slice(rank, None, 2)
+    options = {"strategy": strategy, "all2all_gradients_op": DIVIDE, "optimizer": se.SGD(1.0)}
+    items = se.Embedding(2, seed=1, **options)
+    if strategy is None:
+        items = keras.layers.Embedding(9, 2, weights=[peek(items.table, range(9))])
+    head = keras.layers.Dense(1, "sigmoid", kernel_initializer="ones")
+    model = keras.Sequential([keras.Input((), dtype="int64"), items, head])
+    optimizer = keras.optimizers.SGD(1.0)
+    if strategy is not None:
+        optimizer = se.Optimizer(optimizer, strategy=strategy, average_dense=True)
+    model.compile(optimizer, "binary_crossentropy", metrics=["auc"], jit_compile=False)
+    batches = []
+    callbacks = [
+        keras.callbacks.ReduceLROnPlateau(patience=1, factor=0.999999),
+        keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True),
+        keras.callbacks.ModelCheckpoint(folder / f"{rank}.keras", save_best_only=True),
+        keras.callbacks.LambdaCallback(
+            on_train_batch_end=lambda _, logs: batches.append(logs["loss"])
+        ),
+    ]
+    history = model.fit(
+        *(ids[mine], labels[mine], len(ids[mine]) // 2, 9),
+        validation_data=(ids[mine], opposed[mine]),
+        callbacks=callbacks,
+        shuffle=False,
+        verbose=0,
+    ).history
+    return history | {"batches": batches, "outputs": model(np.arange(9)).numpy().tolist()}
+
+
+def test_workers_get_the_logs_of_one_process_so_that_callbacks_decide_alike(clusters, tmp_path):
+    expected = fit_with_callbacks(None, 2, tmp_path)
+    first, second = clusters(2).run(fit_with_callbacks, tmp_path)
+    assert first == second and len(first["loss"]) < 9 and len(set(first["learning_rate"])) > 1
+    for name, values in expected.items():
+        close(first[name], values, 1e-4)
+
+
+def wild_timestamp(strategy, rank):
+    table, config = make_table(strategy=strategy), {"eviction_threshold": 50}
+    train(table, range(9), timestamp=10**9, access_and_evict_config=config)
+    train(table, range(9, 18), timestamp=10**12 if rank else 10**9 + 1)
+    return int(table.evict()), table.stats()["clock"]
+
+
+def test_one_workers_wild_timestamp_moves_no_clock(clusters):
+    assert clusters(2).run(wild_timestamp) == [(0, 10**9 + 1)] * 2
+
+
+def load_beside_a_save(strategy, rank, folder):
+    """Worker 1 comes late, and first tries to land a save."""
+    table = make_table(strategy=strategy, is_dp=True)
+    if rank == 1:
+        time.sleep(0.3)
+        with contextlib.suppress(TimeoutError):
+            se.save(make_table(), folder, timeout=0.1)
+    se.load(table, folder)
+    return contents(table)
+
+
+def test_workers_load_the_same_checkpoint_while_a_save_lands(clusters, tmp_path):
+    train(table := make_table(), [1])
+    se.save(table, tmp_path)
+    first, second = clusters(2).run(load_beside_a_save, tmp_path)
+    assert first == second
+
+
+def long_chain(strategy, rank, folder):
+    table = make_table(strategy=strategy)
+    for key in range(19):
+        table.assign([key, key + 1], [[key, 0]] * 2)
+        se.save(table, folder, incremental=True)
+    return contents(table)
+
+
+def test_workers_join_their_increments(clusters, tmp_path):
+    expected, _ = clusters(2).run(long_chain, tmp_path)
+    se.load(table := make_table(), tmp_path)
+    assert contents(table) == expected and len(list(tmp_path.glob("*.rows"))) == 8

@@ -119,7 +119,7 @@ class Loader {
     }
     if (std::exchange(newest_, false)) {
       contents_->step = header.step;
-      contents_->latest_time = header.latest_time;
+      contents_->clock = Clock(header.latest_time);
       contents_->policy = {header.access_threshold, header.eviction_threshold, header.coefficient};
     }
     return header;
@@ -203,7 +203,7 @@ uint32_t write_checkpoint(const Config& config, const Contents& contents, Span<c
                       uint32_t(config.optimizer.kind),
                       changes_only,
                       contents.step,
-                      contents.latest_time,
+                      contents.clock.latest(),
                       contents.policy.access_threshold,
                       contents.policy.eviction_threshold,
                       contents.policy.coefficient,

@@ -1,6 +1,7 @@
 // All that a checkpoint holds. Loading builds a second one and swaps it in.
 #pragma once
 
+#include "core/clock.h"
 #include "core/initializer.h"
 #include "core/tiers.h"
 
@@ -24,13 +25,14 @@ struct Contents {
   Contents(const Config& config, ThreadPool& pool)
       : index(config.shards, config.direct_below, config.hash_mask), tiers(config, index, pool) {}
 
-  int64_t clock() const { return latest_time != kNoTime ? latest_time : step; }
+  int64_t now() const { return clock.now(step); }
 
   HashIndex index;
   Tiers tiers;
   std::shared_ptr<const Initializer> initializer;
   Policy policy{-1, -1, 1};
-  int64_t step = 0, latest_time = kNoTime;
+  int64_t step = 0;
+  Clock clock;
   // Names the save that the entries' `changed` bits and `removed` are relative to; zero for none.
   uint64_t last_save = 0;
   std::vector<Key> removed;

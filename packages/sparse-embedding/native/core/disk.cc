@@ -9,13 +9,14 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 
 namespace pentad {
 namespace {
 
 constexpr char kPrefix[] = "pentad-scratch-";
-constexpr size_t kSmallestSegment = size_t{64} << 10;
-constexpr size_t kCompactionBlock = size_t{1} << 20;
+constexpr size_t kSegmentBytes = size_t{128} << 10;
+constexpr size_t kSegmentsCompared = 64;
 
 template <typename Visit>
 void each_name(int parent, const char* folder, Visit visit) noexcept {
@@ -77,52 +78,70 @@ ScratchFolder::~ScratchFolder() {
   if (getpid() == process_) delete_folder(AT_FDCWD, path_.c_str());
 }
 
-Disk::Segment::Segment(const std::string& path, size_t capacity)
-    : alive(capacity), file(path, O_RDWR | O_CREAT | O_EXCL | O_NOATIME) {
-  posix_fadvise(file.descriptor(), 0, 0, POSIX_FADV_RANDOM);
-}
-
-Disk::Segment::~Segment() { unlink(file.path().c_str()); }
-
-Disk::Disk(const std::vector<std::string>& parents, size_t width) : width_(width) {
+Disk::Disk(const std::vector<std::string>& parents, size_t width)
+    : width_(width), segment_records_(kSegmentBytes / record_bytes() + 1) {
   for (const std::string& parent : parents) {
     folders_.push_back(std::make_unique<ScratchFolder>(parent));
+    files_.push_back(std::make_unique<File>(folders_.back()->path() + "/log.rows",
+                                            O_RDWR | O_CREAT | O_EXCL | O_NOATIME));
+    posix_fadvise(files_.back()->descriptor(), 0, 0, POSIX_FADV_RANDOM);
   }
 }
 
-// Segments grow with the data, which keeps the number of open files small at any size.
-Disk::Segment& Disk::writable() {
-  if (active_ != kNone && segments_[active_]->written < segments_[active_]->alive.size()) {
-    return *segments_[active_];
+Key Disk::key_of(const float* record) const {
+  Key key;
+  std::memcpy(&key, record, sizeof(key));
+  return key;
+}
+
+void Disk::read_segment(size_t number, float* records) const {
+  file(number).read(offset(number, 0), records, segments_[number].written * record_bytes());
+}
+
+size_t Disk::writable() {
+  if (active_ != kNone && segments_[active_].written < segment_records_) return active_;
+  if (free_.empty()) {
+    reserve_more(free_, segments_.size() + 1);
+    alive_.resize((segments_.size() + 1) * segment_records_);
+    segments_.emplace_back();
+    return active_ = segments_.size() - 1;
   }
-  const size_t capacity = std::max(live_ / 16, kSmallestSegment / (stride() * sizeof(float)) + 1);
-  const size_t number = std::find(segments_.begin(), segments_.end(), nullptr) - segments_.begin();
-  if (number == segments_.size()) segments_.emplace_back();
-  const std::string& folder = folders_[files_made_ % folders_.size()]->path();
-  const std::string path = folder + "/" + std::to_string(files_made_++) + ".rows";
-  segments_[number] = std::make_unique<Segment>(path, capacity);
-  active_ = number;
-  return *segments_[number];
+  active_ = free_.back();
+  free_.pop_back();
+  return active_;
+}
+
+void Disk::occupy(Address address) noexcept {
+  Segment& segment = segments_[address / segment_records_];
+  if (address % segment_records_ == segment.written) ++segment.written, ++written_;
+  alive_[address] = true;
+  ++segment.live;
+  ++live_;
 }
 
 void Disk::append(const float* records, size_t count, Address* addresses) {
   size_t done = 0;
   try {
     while (done < count) {
-      Segment& segment = writable();
-      const size_t run = std::min(count - done, segment.alive.size() - segment.written);
-      segment.file.write(offset(segment.written), records + done * stride(),
-                         run * stride() * sizeof(float));
-      std::fill_n(segment.alive.begin() + segment.written, run, true);
-      for (size_t k = 0; k < run; ++k)
-        addresses[done++] = Address{active_} << 32 | segment.written++;
-      segment.live += run;
+      const size_t number = writable(), first = segments_[number].written;
+      const size_t run = std::min(count - done, segment_records_ - first);
+      const Address start = number * segment_records_ + first;
+      try {
+        file(number).write(offset(number, first), records + done * stride(), run * record_bytes());
+      } catch (const Error& error) {
+        full_ = error.fault() == Fault::kExhausted;
+        throw;
+      }
+      std::fill_n(alive_.begin() + start, run, true);
+      std::iota(addresses + done, addresses + done + run, start);
+      segments_[number].written += run;
+      segments_[number].live += run;
       live_ += run;
       written_ += run;
+      done += run;
     }
   } catch (...) {
     for (size_t k = 0; k < done; ++k) release(addresses[k]);
-    if (active_ != kNone) drop_if_dead(active_);
     throw;
   }
   credit_ += count;
@@ -137,12 +156,12 @@ void Disk::read(Span<const Read> reads, size_t floats, ThreadPool& pool) const {
     pool.split(reads.size, kGrain, [&](size_t begin, size_t end) {
       for (size_t k = begin; k < end; ++k) {
         if (wait && done[k]) continue;
-        const File& file = segments_[reads[k].address >> 32]->file;
-        const uint64_t at = offset(reads[k].address) + sizeof(Key);
+        const size_t number = reads[k].address / segment_records_;
+        const uint64_t at = offset(number, reads[k].address % segment_records_) + sizeof(Key);
         if (wait) {
-          file.read(at, reads[k].values, bytes);
+          file(number).read(at, reads[k].values, bytes);
         } else {
-          done[k] = file.read_or_request(at, reads[k].values, bytes);
+          done[k] = file(number).read_or_request(at, reads[k].values, bytes);
         }
       }
     });
@@ -150,60 +169,122 @@ void Disk::read(Span<const Read> reads, size_t floats, ThreadPool& pool) const {
 }
 
 void Disk::release(Address address) noexcept {
-  Segment& segment = *segments_[address >> 32];
-  segment.alive[uint32_t(address)] = false;
-  --segment.live;
+  const size_t number = address / segment_records_;
+  Segment& segment = segments_[number];
+  alive_[address] = false;
   --live_;
-  drop_if_dead(address >> 32);
-}
-
-void Disk::drop_if_dead(size_t number) noexcept {
-  if (segments_[number]->live != 0) return;
-  written_ -= segments_[number]->written;
-  segments_[number].reset();
+  if (--segment.live != 0) return;
+  written_ -= std::exchange(segment.written, 0);
+  free_.push_back(number);
   if (active_ == number) active_ = kNone;
-  if (draining_ == number) draining_ = kNone;
 }
 
-size_t Disk::emptiest() const {
+// The emptiest of the next few segments that are at most half live.
+size_t Disk::sparse_segment() {
   size_t best = kNone;
-  double least = 0.5;
-  for (size_t number = 0; number < segments_.size(); ++number) {
-    if (!segments_[number] || number == active_) continue;
-    const double share = double(segments_[number]->live) / double(segments_[number]->written);
-    if (share > least) continue;
-    least = share;
-    best = number;
+  for (size_t passed = 0; passed < segments_.size(); ++passed) {
+    if (best != kNone && passed >= kSegmentsCompared) break;
+    hand_ = hand_ + 1 < segments_.size() ? hand_ + 1 : 0;
+    const Segment& segment = segments_[hand_];
+    if (hand_ == active_ || segment.live == 0 || 2 * segment.live > segment.written) continue;
+    if (best == kNone || segment.live < segments_[best].live) best = hand_;
   }
   return best;
 }
 
 void Disk::compact(const Moved& moved) {
-  const size_t block = kCompactionBlock / (stride() * sizeof(float)) + 1;
   // At least half of what is scanned is dead, so this frees more than was written.
-  for (size_t budget = 4 * credit_ + block; budget >= block && written_ > 2 * live_;) {
-    if (draining_ == kNone && (draining_ = emptiest()) == kNone) break;
-    Segment& segment = *segments_[draining_];
-    const size_t first = segment.compacted, count = std::min(block, segment.written - first);
+  for (size_t scanned = 0; scanned <= 4 * credit_ && written_ > 2 * live_;) {
+    const size_t number = sparse_segment();
+    if (number == kNone) break;
+    const size_t count = segments_[number].written;
     Scratch<float> records(count * stride());
-    segment.file.read(offset(first), records.data(), records.size() * sizeof(float));
+    read_segment(number, records.data());
     std::vector<Key> keys;
     std::vector<Address> from;
     for (size_t k = 0; k < count; ++k) {
-      if (!segment.alive[first + k]) continue;
+      if (!alive_[number * segment_records_ + k]) continue;
       float* record = &records[keys.size() * stride()];
-      std::memmove(record, &records[k * stride()], stride() * sizeof(float));
-      std::memcpy(&keys.emplace_back(), record, sizeof(Key));
-      from.push_back(Address{draining_} << 32 | (first + k));
+      std::memmove(record, &records[k * stride()], record_bytes());
+      keys.push_back(key_of(record));
+      from.push_back(number * segment_records_ + k);
     }
     std::vector<Address> to(keys.size());
     append(records.data(), keys.size(), to.data());
+    credit_ -= keys.size();
     moved(keys, to);
-    segment.compacted += count;
     for (Address address : from) release(address);
-    budget -= count;
+    scanned += count;
   }
   credit_ = 0;
+}
+
+// The target's own records are written back as they were, so a write that fails harms none.
+void Disk::fill_gaps(size_t target, size_t source, const Moved& moved) {
+  Scratch<float> records(segment_records_ * stride()), incoming(segment_records_ * stride());
+  read_segment(target, records.data());
+  read_segment(source, incoming.data());
+  std::vector<Key> keys;
+  std::vector<Address> from, to;
+  size_t end = 0;
+  for (size_t k = segments_[source].written; k-- != 0;) {
+    if (!alive_[source * segment_records_ + k]) continue;
+    while (end < segment_records_ && alive_[target * segment_records_ + end]) ++end;
+    if (end == segment_records_) break;
+    copy_floats(&records[end * stride()], &incoming[k * stride()], stride());
+    keys.push_back(key_of(&incoming[k * stride()]));
+    from.push_back(source * segment_records_ + k);
+    to.push_back(target * segment_records_ + end++);
+  }
+  file(target).write(offset(target, 0), records.data(), end * record_bytes());
+  for (Address address : to) occupy(address);
+  moved(keys, to);
+  for (Address address : from) release(address);
+}
+
+// Cuts off all that follows the last live record.
+void Disk::trim() {
+  while (!segments_.empty() && segments_.back().live == 0) segments_.pop_back();
+  alive_.resize(segments_.size() * segment_records_);
+  free_.clear();
+  active_ = segments_.empty() ? kNone : segments_.size() - 1;
+  if (active_ != kNone) {
+    uint32_t& written = segments_.back().written;
+    for (; !alive_[active_ * segment_records_ + written - 1]; --written) --written_;
+  }
+  for (size_t number = segments_.size(); number-- != 0;) {
+    if (segments_[number].live == 0) free_.push_back(number);
+  }
+  for (size_t turn = 0; turn < files_.size(); ++turn) {
+    const size_t back = turn + 1, number = segments_.size() - back;
+    if (back > segments_.size()) {
+      files_[turn]->truncate(0);
+    } else {
+      file(number).truncate(offset(number, segments_[number].written));
+    }
+  }
+}
+
+bool Disk::shrink(const Moved& moved) {
+  const size_t before = segments_.size(), dead = written_ - live_;
+  // trim() lists the free segments anew, whether or not all the moves succeed.
+  free_.clear();
+  try {
+    for (size_t target = 0, end = segments_.size(); target + 1 < end;) {
+      if (segments_[end - 1].live == 0) {
+        --end;
+      } else if (segments_[target].live == segment_records_) {
+        ++target;
+      } else {
+        fill_gaps(target, end - 1, moved);
+      }
+    }
+  } catch (...) {
+    trim();
+    throw;
+  }
+  trim();
+  return segments_.size() < before || written_ - live_ < dead;
 }
 
 }  // namespace pentad

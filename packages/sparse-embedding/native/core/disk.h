@@ -1,4 +1,5 @@
-// The disk tier: records appended to scratch files, which compaction keeps at least half live.
+// The disk tier: a log of records in segments, which compaction keeps at least half live. The
+// segments take turns among one scratch file for each folder, so few files are ever open.
 #pragma once
 
 #include <functional>
@@ -27,7 +28,7 @@ class ScratchFolder {
 
 class Disk {
  public:
-  // A segment's number in the high half, and a record's number within it in the low half.
+  // A record's number, counted through all the segments.
   using Address = uint64_t;
   // A record is its key, for compaction to find its entry by, and then its floats.
   static constexpr size_t kKeyFloats = sizeof(Key) / sizeof(float);
@@ -48,30 +49,42 @@ class Disk {
   // Does a share of compaction in proportion to what was written since the last one. `moved` must
   // not throw.
   void compact(const Moved& moved);
+  // Moves the last records into the gaps before them and shortens the files, which needs no free
+  // space. True if that made room.
+  bool shrink(const Moved& moved);
+  // Whether a write has found the disk full since this was last asked.
+  bool was_full() { return std::exchange(full_, false); }
 
   size_t size() const { return live_; }
-  size_t bytes() const { return written_ * stride() * sizeof(float); }
+  size_t bytes() const { return written_ * record_bytes(); }
 
  private:
   struct Segment {
-    Segment(const std::string& path, size_t capacity);
-    ~Segment();
-
-    std::vector<bool> alive;
-    File file;
-    size_t written = 0, live = 0, compacted = 0;
+    uint32_t written = 0, live = 0;
   };
   static constexpr size_t kNone = ~size_t{0};
 
-  Segment& writable();
-  void drop_if_dead(size_t number) noexcept;
-  size_t emptiest() const;
-  uint64_t offset(Address address) const { return uint32_t(address) * stride() * sizeof(float); }
+  size_t record_bytes() const { return stride() * sizeof(float); }
+  const File& file(size_t segment) const { return *files_[segment % files_.size()]; }
+  uint64_t offset(size_t segment, size_t record) const {
+    return (segment / files_.size() * segment_records_ + record) * record_bytes();
+  }
+  Key key_of(const float* record) const;
+  void read_segment(size_t number, float* records) const;
+  void occupy(Address address) noexcept;
+  size_t writable();
+  size_t sparse_segment();
+  void fill_gaps(size_t target, size_t source, const Moved& moved);
+  void trim();
 
   std::vector<std::unique_ptr<ScratchFolder>> folders_;
-  std::vector<std::unique_ptr<Segment>> segments_;
-  size_t width_, active_ = kNone, draining_ = kNone;
-  size_t live_ = 0, written_ = 0, files_made_ = 0, credit_ = 0;
+  std::vector<std::unique_ptr<File>> files_;
+  std::vector<Segment> segments_;
+  std::vector<bool> alive_;   // By address.
+  std::vector<size_t> free_;  // Segments without a live record. It has room for them all.
+  size_t width_, segment_records_, active_ = kNone, hand_ = 0;
+  size_t live_ = 0, written_ = 0, credit_ = 0;
+  bool full_ = false;
 };
 
 }  // namespace pentad

@@ -54,6 +54,10 @@ bool File::read_or_request(uint64_t offset, void* data, size_t bytes) const {
   return false;
 }
 
+void File::truncate(uint64_t bytes) const {
+  if (ftruncate(descriptor_, bytes) != 0) fail_io("shorten", path_);
+}
+
 void File::sync() const {
   if (fsync(descriptor_) != 0) fail_io("write", path_);
 }

@@ -20,6 +20,7 @@ class File {
   void read(uint64_t offset, void* data, size_t bytes) const;
   // Reads if that needs no wait for the disk. If not, it starts the disk on it and returns false.
   bool read_or_request(uint64_t offset, void* data, size_t bytes) const;
+  void truncate(uint64_t bytes) const;
   void sync() const;
   uint64_t size() const;
   int descriptor() const { return descriptor_; }

@@ -13,26 +13,42 @@ Table::Table(Config config, Initializer initializer, ThreadPool& pool)
   contents_->initializer = std::make_shared<Initializer>(std::move(initializer));
 }
 
+void Table::write(const std::function<void()>& call) {
+  WriteLock lock(*this);
+  const auto attempt = [&] {
+    contents_->tiers.compact();
+    call();
+  };
+  try {
+    attempt();
+  } catch (const Error&) {
+    if (!contents_->tiers.recover_from_full_disk()) throw;
+    attempt();
+  }
+}
+
 void Table::assign(Span<const Key> given, const float* rows, DeviceRecords current) {
   Scratch<int32_t> inverse(given.size);
   const std::vector<Key> keys = distinct(given, inverse.data(), pool_);
   Scratch<const float*> sources(keys.size());
   const size_t dim = config_.dim;
   for (size_t i = 0; i < given.size; ++i) sources[inverse[i]] = rows + i * dim;
+  write([&] { assign_locked(keys, sources.data(), current); });
+}
 
-  WriteLock lock(*this);
+void Table::assign_locked(Span<const Key> keys, const float* const* rows, DeviceRecords current) {
   Contents& contents = *contents_;
-  contents.tiers.compact();
+  const size_t dim = config_.dim;
   const Located located = locate(keys);
   std::vector<Move> moves;
   std::vector<Key> new_keys;
-  for (uint32_t i = 0; i < keys.size(); ++i) {
+  for (uint32_t i = 0; i < keys.size; ++i) {
     moves.push_back(Move{keys[i], i, located.ids[i], located.places[i]});
     if (located.ids[i] == kAbsent) new_keys.push_back(keys[i]);
   }
   HashIndex::Insertion insertion = contents.index.prepare(std::move(new_keys), pool_);
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
-    copy_floats(row, sources[move.item], dim);
+    copy_floats(row, rows[move.item], dim);
     if (move.is_new()) config_.optimizer.reset(state, dim);
   };
   Tiers::Transfer transfer =
@@ -43,7 +59,7 @@ void Table::assign(Span<const Key> given, const float* rows, DeviceRecords curre
   for (Move& move : transfer.moves) {
     if (move.id == kAbsent) move.id = insertion.ids[next++];
     Entry& entry = contents.index[move.id];
-    if (move.is_new()) entry.seen = contents.clock();
+    if (move.is_new()) entry.seen = contents.now();
     entry.place.changed = true;
   }
   contents.tiers.commit(transfer, edit);
@@ -52,6 +68,7 @@ void Table::assign(Span<const Key> given, const float* rows, DeviceRecords curre
 std::vector<Key> Table::drop(const std::vector<EntryId>& ids) {
   Contents& contents = *contents_;
   std::vector<Key> lost_rows;
+  const size_t on_disk = contents.tiers.disk_size();
   size_t saved = 0;
   for (EntryId id : ids) {
     const Entry& entry = contents.index[id];
@@ -66,6 +83,7 @@ std::vector<Key> Table::drop(const std::vector<EntryId>& ids) {
     contents.tiers.release(entry.place);
     contents.index.erase(id);
   }
+  contents.tiers.removed_from_disk(on_disk - contents.tiers.disk_size());
   return lost_rows;
 }
 
@@ -82,7 +100,7 @@ std::vector<Key> Table::remove(Span<const Key> keys) {
 std::vector<Key> Table::evict() {
   WriteLock lock(*this);
   const Contents& contents = *contents_;
-  const int64_t threshold = contents.policy.eviction_threshold, clock = contents.clock();
+  const int64_t threshold = contents.policy.eviction_threshold, clock = contents.now();
   if (threshold < 0) return {};
   std::vector<EntryId> ids;
   for (EntryId id = 0; id < contents.index.end(); ++id) {
@@ -126,7 +144,7 @@ Stats Table::stats() const {
   stats.disk_rows = tiers.disk_size();
   stats.waiting_ids = contents.index.size() - tiers.size();
   stats.step = contents.step;
-  stats.clock = contents.clock();
+  stats.clock = contents.now();
   stats.access_threshold = contents.policy.access_threshold;
   stats.eviction_threshold = contents.policy.eviction_threshold;
   stats.faae_coefficient = contents.policy.coefficient;
@@ -144,6 +162,21 @@ Stats Table::stats() const {
 std::shared_ptr<const Initializer> Table::initializer() const {
   std::shared_lock lock(readers_);
   return contents_->initializer;
+}
+
+void Table::set_initializer(Initializer initializer) {
+  auto shared = std::make_shared<const Initializer>(std::move(initializer));
+  WriteLock lock(*this);
+  const Initializer& old = *contents_->initializer;
+  if (old.seed() == shared->seed() && old.pool() == shared->pool()) return;
+  contents_->initializer = std::move(shared);
+  contents_->last_save = 0;  // Only a full save holds the initializer.
+}
+
+void Table::set_policy(Policy policy) {
+  WriteLock lock(*this);
+  given_ = given_.with(policy);
+  contents_->policy = contents_->policy.with(policy);
 }
 
 void Table::device_slots(Span<const Key> keys, int32_t* slots) const {
@@ -196,6 +229,7 @@ void Table::finish_load(bool accept) {
   spare.swap(loaded_);
   if (!accept || !spare) return;
   contents_.swap(spare);
+  contents_->policy = contents_->policy.with(given_);
   pending_.forget_all();
 }
 

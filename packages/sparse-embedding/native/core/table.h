@@ -4,6 +4,7 @@
 #include <shared_mutex>
 
 #include "core/checkpoint.h"
+#include "core/diagnostics.h"
 #include "core/pending_gradients.h"
 
 namespace pentad {
@@ -13,7 +14,7 @@ struct Batch {
   Span<const Key> keys;
   Span<const int32_t> counts{};   // Occurrences of each.
   Span<const int64_t> times{};    // The latest timestamp of each, or empty.
-  int64_t latest_time = kNoTime;  // Over all workers.
+  int64_t latest_time = kNoTime;  // From screen(), over all workers.
   Policy policy{};
 };
 
@@ -36,9 +37,11 @@ class Table {
 
   const Config& config() const { return config_; }
   PendingGradients& pending() { return pending_; }
+  Diagnostics& diagnostics() { return diagnostics_; }
 
   // Changes nothing. An id without a row reads its initial row.
   void read(Span<const Key> keys, Found found) const;
+  Clock::Screened screen(Span<const int64_t> times) const;
   // Counts, admits and refreshes. `leaving` holds the records of the slots from make_way().
   void train(const Batch& batch, DeviceRecords leaving, Found found);
   // Throws if train() would find the table full.
@@ -57,6 +60,9 @@ class Table {
              const std::function<std::pair<Key*, float*>(size_t)>& allocate) const;
   Stats stats() const;
   std::shared_ptr<const Initializer> initializer() const;
+  void set_initializer(Initializer initializer);
+  // Like a training lookup's, these values win over those of a checkpoint that is loaded later.
+  void set_policy(Policy policy);
 
   // The device slots to empty for train(batch).
   std::vector<uint32_t> make_way(const Batch& batch);
@@ -86,16 +92,23 @@ class Table {
   Survey survey(const Batch& batch, const Located& located);
   void read_without_memory(Span<const Key> keys, const Located& located, Span<const uint32_t> items,
                            Found found) const;
-  void advance_clock(int64_t time) noexcept;
+  // Makes a call under the write lock, and again if the disk was full and space could be freed.
+  void write(const std::function<void()>& call);
+  void train_locked(const Batch& batch, DeviceRecords leaving, Found found);
+  void update_locked(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
+                     float learning_rate, float scale);
+  void assign_locked(Span<const Key> keys, const float* const* rows, DeviceRecords current);
   std::vector<Key> drop(const std::vector<EntryId>& ids);
 
   const Config config_;
   ThreadPool& pool_;
   PendingGradients pending_;
+  Diagnostics diagnostics_;
   // A save holds only `writer_`, so that inference goes on beside it.
   mutable std::mutex writer_;
   mutable std::shared_mutex readers_;
   std::unique_ptr<Contents> contents_, loaded_;
+  Policy given_;
   int64_t hits_ = 0, misses_ = 0;
 };
 

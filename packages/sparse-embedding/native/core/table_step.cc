@@ -128,26 +128,21 @@ std::vector<uint32_t> Table::make_way(const Batch& batch) {
   return device.coldest(arriving - std::min(arriving, device.room()));
 }
 
-// The first timestamp changes the clock's unit, so ids stamped in steps count as seen just then.
-void Table::advance_clock(int64_t time) noexcept {
-  Contents& contents = *contents_;
-  if (time != kNoTime && contents.latest_time == kNoTime) {
-    for (EntryId id = 0; id < contents.index.end(); ++id) {
-      contents.index[id].seen = time;
-      contents.index[id].place.changed = true;
-    }
-  }
-  contents.latest_time = std::max(contents.latest_time, time);
+Clock::Screened Table::screen(Span<const int64_t> times) const {
+  std::shared_lock lock(readers_);
+  return contents_->clock.screen(times);
 }
 
 void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
-  WriteLock lock(*this);
+  write([&] { train_locked(batch, leaving, found); });
+}
+
+void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found) {
   Contents& contents = *contents_;
   HashIndex& index = contents.index;
   Tiers& tiers = contents.tiers;
   const size_t dim = config_.dim;
 
-  tiers.compact();
   Located located = locate(batch.keys);
   Survey work = survey(batch, located);
   const size_t misses = work.moves.size(), hits = batch.keys.size - misses - work.waiting.size();
@@ -167,7 +162,8 @@ void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
 
   // Nothing fails from here on.
   contents.policy = contents.policy.with(batch.policy);
-  advance_clock(batch.latest_time);
+  given_ = given_.with(batch.policy);
+  const Clock::Bounds bounds = contents.clock.advance(batch.latest_time, contents.step, index);
   index.insert(insertion, kNoTime, pool_);
   for (size_t k = 0; k < work.unknown.size(); ++k) located.ids[work.unknown[k]] = insertion.ids[k];
   for (size_t k = 0; k < transfer.requested; ++k) {
@@ -178,7 +174,6 @@ void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
     index[located.ids[i]].place.at =
         count_after(located.places[i], batch.counts[i], contents.policy.coefficient);
   }
-  const int64_t clock = contents.clock();
   pool_.split(batch.keys.size, row_grain(dim), [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       if (i + 2 * kLookahead < end) {
@@ -186,7 +181,8 @@ void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
       }
       Entry& entry = index[located.ids[i]];
       Place place = located.places[i] = entry.place;
-      entry.seen = std::max(entry.seen, batch.times.empty() ? clock : batch.times[i]);
+      const int64_t time = batch.times.empty() ? bounds.high : batch.times[i];
+      entry.seen = std::max(entry.seen, std::clamp(time, bounds.low, bounds.high));
       place.changed = true;
       entry.place = place;
     }
@@ -198,13 +194,16 @@ void Table::train(const Batch& batch, DeviceRecords leaving, Found found) {
 
 void Table::update(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
                    float learning_rate, float scale) {
-  WriteLock lock(*this);
+  write([&] { update_locked(keys, gradients, on_device, learning_rate, scale); });
+}
+
+void Table::update_locked(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
+                          float learning_rate, float scale) {
   Contents& contents = *contents_;
   Tiers& tiers = contents.tiers;
   const size_t dim = config_.dim;
   const StepSize size{learning_rate, scale, contents.step + 1};
 
-  tiers.compact();
   const Located located = locate(keys), updated_there = locate(on_device);
   std::vector<Move> moves;
   for (uint32_t i = 0; i < keys.size && tiers.disk_size() != 0; ++i) {

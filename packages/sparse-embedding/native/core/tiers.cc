@@ -220,9 +220,8 @@ void Tiers::release(Place place) noexcept {
   if (place.tier == Tier::kDisk) disk_->release(place.at);
 }
 
-void Tiers::compact() {
-  if (!disk_) return;
-  disk_->compact([this](Span<const Key> keys, Span<const Disk::Address> addresses) {
+Disk::Moved Tiers::follow_records() {
+  return [this](Span<const Key> keys, Span<const Disk::Address> addresses) {
     constexpr size_t kBlock = 256;
     EntryId ids[kBlock];
     for (size_t first = 0; first < keys.size; first += kBlock) {
@@ -230,7 +229,26 @@ void Tiers::compact() {
       index_.find({keys.data + first, count}, ids);
       for (size_t k = 0; k < count; ++k) index_[ids[k]].place.at = addresses[first + k];
     }
-  });
+  };
+}
+
+void Tiers::compact() {
+  if (disk_) disk_->compact(follow_records());
+}
+
+void Tiers::removed_from_disk(size_t rows) noexcept {
+  removed_ += rows;
+  if (rows == 0 || 4 * removed_ < disk_->size()) return;
+  try {
+    disk_->shrink(follow_records());
+    removed_ = 0;
+  } catch (const std::exception&) {
+    // The rows are gone all the same, and the next removal tries again.
+  }
+}
+
+bool Tiers::recover_from_full_disk() {
+  return disk_ && disk_->was_full() && disk_->shrink(follow_records());
 }
 
 void Tiers::read(Span<const Place> places, Span<float* const> out, size_t floats,

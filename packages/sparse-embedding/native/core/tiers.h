@@ -59,6 +59,10 @@ class Tiers {
   void release(Place place) noexcept;
   // Moves disk records, so it runs before a call looks any up.
   void compact();
+  // Gives space back to the file system, once enough rows have gone for that to be worth it.
+  void removed_from_disk(size_t rows) noexcept;
+  // True if the last write found the disk full, and some of it has now been freed.
+  bool recover_from_full_disk();
   void check_room(size_t new_rows) const;
 
   // Copies the first `floats` values of each record to out[i]. `device` is the whole device tier.
@@ -85,6 +89,7 @@ class Tiers {
   void load(Transfer& transfer, DeviceRecords device, const Edit& edit);
   void copy_out(uint64_t slot, float* record, size_t floats) const;
   Move push_down(EntryId id) const;
+  Disk::Moved follow_records();
 
   const Config& config_;
   HashIndex& index_;
@@ -92,6 +97,7 @@ class Tiers {
   size_t state_width_, row_stride_;
   Array<float> rows_, states_;
   std::optional<Disk> disk_;
+  size_t removed_ = 0;  // From the disk, since it was last shrunk.
 };
 
 }  // namespace pentad

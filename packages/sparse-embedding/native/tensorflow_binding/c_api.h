@@ -50,6 +50,7 @@ enum Code : int {
   F(NumDims, int(const Tensor*))                                                              \
   F(Dim, int64_t(const Tensor*, int))                                                         \
   F(DataTypeSize, size_t(Type))                                                               \
+  F(StepId, int64_t(Context*))                                                                \
   F(NumInputs, int(Context*))                                                                 \
   F(NumOutputs, int(Context*))                                                                \
   F(GetInput, void(Context*, int, Tensor**, Status*))                                         \

@@ -57,6 +57,8 @@ class Call {
   // The length of each of an operator's `lists` of inputs, beside its `singles`.
   size_t list_length(size_t lists, size_t singles) const;
   size_t outputs() const { return tf::api().NumOutputs(context_); }
+  // Tells one run of a function or a session from the others.
+  int64_t run_id() const { return tf::api().StepId(context_); }
 
   Column column();
   template <typename T>

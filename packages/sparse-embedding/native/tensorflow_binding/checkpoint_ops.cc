@@ -85,6 +85,11 @@ void finish_load(Call& call) {
   table->finish_load(call.scalar<bool>());
 }
 
+// One operator for all the tables, so that no interrupt falls between two.
+void accept_loads(Call& call) {
+  for (const auto& table : call.tables(call.list_length(1, 0))) table->finish_load(true);
+}
+
 void verify(Call& call) {
   for (const Source& source : file_sources(call)) verify_checkpoint(source);
 }
@@ -99,6 +104,7 @@ void verify(Call& call) {
          "table: resource, paths: uint8, checksums: int64, shard: int32, save: int64", ""}),
     define<load_bytes>({"PentadLoadBytes", "table: resource, stream: uint8, shard: int32", ""}),
     define<finish_load>({"PentadFinishLoad", "table: resource, accept: bool", ""}),
+    define<accept_loads>({"PentadAcceptLoads", "tables: N * resource", "", "N: int >= 1"}),
     define<verify>({"PentadVerify", "paths: uint8, checksums: int64", ""}),
 };
 

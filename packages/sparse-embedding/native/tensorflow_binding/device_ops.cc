@@ -41,6 +41,7 @@ void attach(Call& call) {
 
 void push(Call& call) {
   const auto table = call.table();
+  table->diagnostics().passed();
   Gradient gradient = gradient_keys(call);
   const float norm = call.scalar<float>();
   const int32_t buffer_rows = call.scalar<int32_t>();
@@ -54,6 +55,7 @@ void push(Call& call) {
 void collect(Call& call) {
   const auto table = call.table();
   const float* ticket = ticket_of(call.array<float>());
+  table->diagnostics().stepped();
   const GradientSum sum = table->pending().collect(ticket, call.scalar<bool>(), pool());
   std::vector<int32_t> sources, targets;
   std::vector<float> weights;

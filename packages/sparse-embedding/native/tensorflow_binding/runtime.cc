@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <unordered_map>
 
@@ -24,6 +25,10 @@ Registry& registry() {
   }();
   return *instance;
 }
+
+// Returns false if the warning is an error, whose message it then writes.
+using WarningHandler = bool (*)(const char* table, int32_t symptom, char* message, size_t room);
+std::atomic<WarningHandler> warning_handler{nullptr};
 
 size_t default_threads() {
   const char* setting = std::getenv("TF_NUM_INTRAOP_THREADS");
@@ -56,6 +61,19 @@ void drop_table(const std::string& handle) {
   lock.unlock();
   dropped = {};
   release_kept();
+}
+
+extern "C" __attribute__((visibility("default"))) void pentad_on_warning(WarningHandler handler) {
+  warning_handler = handler;
+}
+
+void warn(const Table& table, Symptom symptom) {
+  const WarningHandler handler = warning_handler;
+  if (handler == nullptr) return;
+  char message[1024] = {};
+  if (!handler(table.config().name.c_str(), int32_t(symptom), message, sizeof(message) - 1)) {
+    throw Error(Fault::kMisuse, message);
+  }
 }
 
 ThreadPool& pool(size_t threads) {

@@ -72,6 +72,7 @@ void fetch(Call& call) {
       if (mode == kRead) return tables[t]->read(keys[t], found[t]);
       const Batch batch = make_batch(keys[t], counts[t], times[t], &settings[t * kBatchSettings]);
       if (mode == kCheckRoom) return tables[t]->check_room(batch);
+      if (tables[t]->diagnostics().lacks_step()) warn(*tables[t], Symptom::kNeverStepped);
       tables[t]->train(batch, leaving, found[t]);
     });
   });
@@ -99,6 +100,7 @@ void emit(Call& call) {
 
 void push(Call& call) {
   const auto table = call.table();
+  table->diagnostics().passed();
   Gradient gradient = gradient_keys(call);
   const size_t rows = gradient.keys.size(), dim = table->config().dim;
   const Layout layout = read_layout(call, rows, dim);
@@ -123,6 +125,7 @@ void collect(Call& call) {
   const bool hold = call.scalar<bool>();
   std::vector<GradientSum> sums(n);
   each_table(tables, [&](size_t t) {
+    tables[t]->diagnostics().stepped();
     sums[t] = tables[t]->pending().collect(ticket_of(tickets[t]), hold, pool());
   });
   for (const GradientSum& sum : sums) call.output_copy<Key>(sum.keys);

@@ -54,6 +54,20 @@ void create(Call& call) {
 
 void destroy(Call& call) { drop_table(call.handle()); }
 
+// A tensor that drops the table when it is freed, so that a session's tables go with it.
+void own(Call& call) {
+  struct alignas(64) Owner {
+    uint8_t byte;
+    std::string handle;
+  };
+  const auto release = [](void*, size_t, void* argument) {
+    const std::unique_ptr<Owner> owner(static_cast<Owner*>(argument));
+    drop_table(owner->handle);
+  };
+  Owner* owner = new Owner{0, call.handle()};
+  call.output_tensor(wrap(tf::kUint8, {1}, &owner->byte, release, owner).get());
+}
+
 void assign(Call& call) {
   const auto table = call.table();
   const Span<const Key> keys = call.array<Key>();
@@ -95,6 +109,20 @@ void initializer(Call& call) {
   *call.output<int64_t>({}) = source->seed();
 }
 
+void set_initializer(Call& call) {
+  const auto table = call.table();
+  const Span<const float> drawn = call.array<float>();
+  require(drawn.size == Initializer::kRows * table->config().dim, "the pool must match dim");
+  table->set_initializer(Initializer({drawn.begin(), drawn.end()}, call.scalar<int64_t>()));
+}
+
+void set_policy(Call& call) {
+  const auto table = call.table();
+  const Span<const int64_t> values = call.array<int64_t>();
+  require(values.size == 3, "the policy is incomplete");
+  table->set_policy({values[0], values[1], values[2]});
+}
+
 [[maybe_unused]] const bool kDefined[] = {
     define<create>(
         {"PentadCreate",
@@ -102,6 +130,7 @@ void initializer(Call& call) {
          "pool: float",
          ""}),
     define<destroy>({"PentadDestroy", "table: resource", ""}),
+    define<own>({"PentadOwn", "table: resource", "owner: uint8"}),
     define<assign>({"PentadAssign",
                     "table: resource, keys: int64, rows: float, slots: int32, records: float,"
                     "defer: bool",
@@ -111,6 +140,9 @@ void initializer(Call& call) {
     define<items>({"PentadItems", "table: resource, records: float", "keys: int64, rows: float"}),
     define<stats>({"PentadStats", "table: resource", "stats: int64"}),
     define<initializer>({"PentadInitializer", "table: resource", "pool: float, seed: int64"}),
+    define<set_initializer>(
+        {"PentadSetInitializer", "table: resource, pool: float, seed: int64", ""}),
+    define<set_policy>({"PentadSetPolicy", "table: resource, policy: int64", ""}),
 };
 
 }  // namespace

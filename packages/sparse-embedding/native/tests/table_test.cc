@@ -112,6 +112,26 @@ TEST(compaction_keeps_every_row_and_bounds_the_files) {
   for (const auto& [key, row] : table.rows()) CHECK(row == Floats(64, expected[key]));
 }
 
+TEST(removals_shrink_the_files_and_keep_every_other_row) {
+  ThreadPool pool(2);
+  Config config = tiers(0, 10, 9000);
+  config.dim = 64;
+  Fixture table(config, pool);
+  std::mt19937_64 random(0);
+  Rows expected;
+  for (int round = 0; round < 12; ++round) {
+    const Keys added = random_keys(random, 8000, 8000), removed = random_keys(random, 8000, 8000);
+    table.assign(added, round);
+    for (Key key : added) expected[key] = Floats(64, round);
+    table.remove(removed);
+    for (Key key : removed) expected.erase(key);
+    CHECK(table.rows() == expected);
+  }
+  table.assign(first_keys(1000, 20000), 1);
+  for (const auto& item : expected) table.remove({item.first});
+  CHECK(table->stats().disk_bytes < 1500 * 66 * 4);
+}
+
 // Fails each allocation of each call in turn. A save shows all that the table holds.
 TEST(a_failed_allocation_undoes_the_call) {
   ThreadPool pool(1);

@@ -8,7 +8,7 @@ train as those of one dense variable would.
 from ._binding import library as _library  # noqa: F401
 
 # isort: split
-from . import _legacy  # noqa: F401
+from . import _legacy, v1  # noqa: F401
 from ._checkpoint.save_load import load, save
 from ._core.features import FeatureSpec
 from ._keras.callbacks import EvictionCallback

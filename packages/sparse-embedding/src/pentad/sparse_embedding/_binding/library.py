@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import ctypes
 import os
 import sys
 import uuid
@@ -10,6 +12,8 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
+
+from .._core import diagnostics
 
 try:
     import tensorflow as tf
@@ -29,7 +33,8 @@ if keras.backend.backend() != "tensorflow":
         "Set KERAS_BACKEND=tensorflow"
     )
 
-ops: Any = tf.load_op_library(str(Path(__file__).parents[1] / "_operators.so"))
+_PATH = str(Path(__file__).parents[1] / "_operators.so")
+ops: Any = tf.load_op_library(_PATH)
 if not hasattr(ops, "PentadCreate"):
     raise ImportError(
         f"pentad.sparse_embedding needs TensorFlow 2.16 or later, not {tf.__version__}"
@@ -41,9 +46,26 @@ TICKET_SIZE = 2048
 FAILURE_WORDS = 128
 HAS_ROW, FROZEN = 1, 4
 # The name that makes a resource handle unlike any other, each time that its operator runs.
-_ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
+ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_char_p, ctypes.c_int32, ctypes.c_void_p, ctypes.c_size_t)
+def _warn(table_name: bytes, symptom: int, message: int, room: int) -> bool:
+    """Operators call this from TensorFlow's threads, so a graph needs no Python in it to warn."""
+    try:
+        diagnostics.warn(table_name.decode(), diagnostics.Symptom(symptom))
+    except Warning as error:
+        text = str(error).encode()[:room]
+        ctypes.memmove(message, text, len(text))
+        return False
+    return True
+
+
+_on_warning = ctypes.CDLL(_PATH).pentad_on_warning
+_on_warning(_warn)
+atexit.register(_on_warning, None)
 
 
 def unconverted(function: _Function) -> _Function:
@@ -85,7 +107,7 @@ def shaped(tensor: tf.Tensor, *shape: int | None) -> tf.Tensor:
 def fresh_name() -> str:
     """A name that no other resource has."""
     # Loading a SavedModel adds a suffix to every name, which would join all that are anonymous.
-    return _ANONYMOUS if tf.executing_eagerly() else f"pentad_{uuid.uuid4().hex}"
+    return ANONYMOUS if tf.executing_eagerly() else f"pentad_{uuid.uuid4().hex}"
 
 
 def new_handle(name: str | None = None, dtype: tf.DType = tf.float32) -> tf.Tensor:

@@ -11,8 +11,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._binding.library import ops, strings
-from .._core import manifest
+from .._core import chain, folder, manifest
+from .save_load import verify
 
 _COLUMNS = ("table", "key_dtype", "dim", "optimizer", "rows", "waiting_ids", "step")
 _COLUMNS_OF_FILES = ("increments", "workers", "bytes")
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON")
     options = parser.parse_args(arguments)
     try:
-        with manifest.locked(options.directory, writing=False):
+        with folder.locked(options.directory, writing=False):
             rows = [
                 _summarise(name, entry, options.directory, options.verify)
                 for name, entry in manifest.read(options.directory).items()
@@ -41,18 +41,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _summarise(name: str, entry: dict[str, Any], folder: Path, verify: bool) -> dict[str, Any]:
+def _summarise(name: str, entry: dict[str, Any], directory: Path, thorough: bool) -> dict[str, Any]:
     files = manifest.files(entry)
-    paths = manifest.existing_paths(folder, files)
+    paths = manifest.existing_paths(directory, files)
     for path, file in zip(paths, files, strict=True):
         if (size := path.stat().st_size) != file["bytes"]:
             raise manifest.DamagedError(path, f"it has {size} bytes of {file['bytes']}")
-    if verify:
-        ops.pentad_verify(strings(paths), tf.constant([f["checksum"] for f in files], tf.int64))
+    if thorough:
+        verify(directory, files)
     return {
         "table": name,
         **{column: entry[column] for column in _COLUMNS[1:]},
-        "increments": len(entry["saves"]) - 1,
+        "increments": chain.length(entry["saves"]) - 1,
         "workers": len(entry["saves"][-1]["files"]),
         "bytes": sum(file["bytes"] for file in files),
     }

@@ -1,1 +1,1 @@
-"""What needs no framework: argument checks, settings and checkpoint manifests."""
+"""What needs no framework: argument checks, settings, warnings and checkpoints' folders."""

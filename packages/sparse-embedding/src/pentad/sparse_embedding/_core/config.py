@@ -56,6 +56,13 @@ class Config(Generic[_Optimizer]):
         """The floats in a record: a row and its optimizer state."""
         return self.dim + self.optimizer._state_width(self.dim)
 
+    @property
+    def capacity(self) -> int | None:
+        """The rows of all tiers; None in a growing table."""
+        if self.memory_rows is None:
+            return None
+        return self.device_rows + self.memory_rows + self.disk_rows
+
     def per_worker(self, owners: int) -> Self:
         """The table of one worker among `owners`."""
         return dataclasses.replace(
@@ -87,7 +94,7 @@ def read_config(
     tiers = _tiers(given, device)
     if flag("enable_merge") and tiers["memory_rows"] is not None:
         raise RuntimeError("enable_merge=True needs a growing table: leave the three sizes out")
-    padding = _padding(given["padding_keys"], key_dtype)
+    padding = read_padding(given["padding_keys"], key_dtype)
     length = checks.optional_integer(
         "padding_keys_len", given["padding_keys_len"], 1, checks.INT32_MAX
     )
@@ -120,8 +127,10 @@ def read_config(
 
 def _name(name: Any) -> str:
     checked = checks.text("name", name, 100)
-    if not re.fullmatch(r"[A-Za-z0-9_.-]+", checked):
-        raise ValueError(f"name={name!r} may hold only ASCII letters, digits, '_', '.' and '-'")
+    if not re.fullmatch(r"[A-Za-z0-9_./-]+", checked):
+        raise ValueError(
+            f"name={name!r} may hold only ASCII letters, digits, '_', '.', '/' and '-'"
+        )
     return checked
 
 
@@ -167,7 +176,7 @@ def _folders(paths: Any) -> tuple[str, ...]:
     return tuple(folders)
 
 
-def _padding(keys: Any, dtype: str) -> tuple[int, ...]:
+def read_padding(keys: Any, dtype: str) -> tuple[int, ...]:
     if keys is None:
         return ()
     keys = keys.tolist() if isinstance(keys, np.ndarray) else keys

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
 from . import checks
 
 _UNSET = -2
+# The specs with `is_timestamp` that exist, by identity. mxRec's programs make one and never hand it
+# to a lookup, so there is no other way to know of it.
+_TIMESTAMPS: weakref.WeakValueDictionary[int, FeatureSpec] = weakref.WeakValueDictionary()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +48,10 @@ class Policy:
                     f"access_and_evict_config has {key}={value}, but the FeatureSpec has "
                     f"{own[key]}. Give it once"
                 )
-        return dataclasses.replace(self, **{k: v for k, v in config.items() if v is not None})
+        return self.updated(Policy(**config))
+
+    def updated(self, newer: Policy) -> Policy:
+        return dataclasses.replace(self, **{k: v for k, v in vars(newer).items() if v is not None})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +66,9 @@ class FeatureSpec:
         eviction_threshold: the idle time from which `evict()` drops an id, or -1 for never.
         faae_coefficient: what each occurrence adds to an id's count.
         timestamp_key: where `batch` has its timestamps, if it has any.
+        is_timestamp: whether this stands for timestamps, not ids. Pass it as a lookup's
+            `timestamp`. While it exists, lookups also use it for a `batch` that has its
+            `index_key` and not their `timestamp_key`: those of `table_name`, if that is given.
 
     Examples:
         >>> FeatureSpec("movie", access_threshold=2).table_name
@@ -73,6 +83,7 @@ class FeatureSpec:
     _: dataclasses.KW_ONLY
     faae_coefficient: int = 1
     timestamp_key: str | int = "timestamp"
+    is_timestamp: bool = False
 
     def __post_init__(self) -> None:
         checks.text("name", self.name, 255)
@@ -85,12 +96,32 @@ class FeatureSpec:
             if isinstance(key, bool) or not isinstance(key, str | int):
                 raise TypeError(f"{field}={key!r} is not a string or an integer")
         checks.integer("faae_coefficient", self.faae_coefficient, 1, checks.INT32_MAX)
-        self._policy()
+        policy = self._policy()
+        if self.is_timestamp is not None and checks.flag("is_timestamp", self.is_timestamp):
+            if policy != Policy():
+                raise ValueError("is_timestamp=True takes no thresholds: give them with the ids")
+            _TIMESTAMPS[id(self)] = self
 
     def _policy(self) -> Policy:
         counts = self.access_threshold is not None or self.faae_coefficient != 1
         coefficient = self.faae_coefficient if counts else None
         return Policy(self.access_threshold, self.eviction_threshold, coefficient)
+
+
+def timestamps_in(batch: Any, key: str | int, table_name: str) -> Any:
+    """`batch[key]`, or else the column that a spec with `is_timestamp` names, or None."""
+    if (found := pick(batch, key)) is not None:
+        return found
+    keys = {
+        spec.index_key
+        for spec in list(_TIMESTAMPS.values())
+        if spec.table_name in (spec.name, table_name) and pick(batch, spec.index_key) is not None
+    }
+    if len(keys) > 1:
+        raise ValueError(
+            f"batch has the timestamps {sorted(map(str, keys))}. Pass one's spec as timestamp="
+        )
+    return pick(batch, keys.pop()) if keys else None
 
 
 def pick(batch: Any, key: Any) -> Any:

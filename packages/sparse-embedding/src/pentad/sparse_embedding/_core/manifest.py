@@ -1,9 +1,8 @@
-"""A checkpoint's folder: data files, and the manifest that names those that count."""
+"""A checkpoint's manifest, which names the data files that count."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import re
@@ -14,9 +13,9 @@ from typing import Any
 
 from .config import Config, Shard
 
-NAME = "manifest.json"
+NAME, DRAFT = "manifest.json", "manifest.json.new"
 FORMAT, VERSION = "pentad-sparse-embedding", 1
-_OURS = re.compile(r"[0-9a-f]{16}-\d+-\d+\.rows|manifest\.json\.new")
+DATA_FILE = re.compile(r"[0-9a-f]{16}-\d+-\d+\.rows")
 
 Tables = dict[str, dict[str, Any]]
 
@@ -25,7 +24,10 @@ class DamagedError(Exception):
     """A front end raises this as its framework's own error."""
 
     def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"{path} is damaged: {reason}. Restore it from a copy or an older save")
+        super().__init__(
+            f"{path} is damaged: {reason}. Leave the folder as it is, and load a copy of the whole "
+            "folder or another checkpoint"
+        )
 
 
 def file_name(save: int, table: int, rank: int) -> str:
@@ -51,8 +53,8 @@ def read(folder: Path) -> Tables:
                 "instead need a newer pentad-sparse-embedding",
             )
         tables: Tables = manifest["tables"]
-        whole = kind == FORMAT and manifest["checksum"] == _checksum(tables)
-        if whole and all(_OURS.fullmatch(f["name"]) for e in tables.values() for f in files(e)):
+        whole = kind == FORMAT and manifest["checksum"] == checksum(tables)
+        if whole and all(DATA_FILE.fullmatch(f["name"]) for e in tables.values() for f in files(e)):
             return tables
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedError(path, "it is not a manifest") from None
@@ -60,18 +62,14 @@ def read(folder: Path) -> Tables:
 
 
 def base_of_increment(folder: Path, names: Iterable[str]) -> Tables:
-    """The checkpoint that an incremental save adds to, without any table whose files are gone."""
+    """The checkpoint that an incremental save adds to, if the folder has one that can be read."""
     try:
         old = read(folder)
-    except FileNotFoundError:
+    except (FileNotFoundError, DamagedError):
         return {}
     if left_out := sorted(old.keys() - set(names)):
         raise ValueError(f"incremental=True would drop {left_out} from {folder}: save them too")
-    return {
-        name: entry
-        for name, entry in old.items()
-        if all((folder / file["name"]).is_file() for file in files(entry))
-    }
+    return old
 
 
 def description(config: Config[Any]) -> dict[str, Any]:
@@ -115,13 +113,6 @@ def files_of_shard(entry: dict[str, Any], shard: Shard) -> list[dict[str, Any]]:
     ]
 
 
-def check_replaceable(folder: Path) -> None:
-    """A manifest of this name could be another program's."""
-    path = folder / NAME
-    if path.exists() and FORMAT.encode() not in path.read_bytes():
-        raise FileExistsError(f"{path} is not a table checkpoint's. Remove it, or save elsewhere")
-
-
 def existing_paths(folder: Path, listed: list[dict[str, Any]]) -> list[Path]:
     paths = [folder / file["name"] for file in listed]
     for path in paths:
@@ -132,52 +123,29 @@ def existing_paths(folder: Path, listed: list[dict[str, Any]]) -> list[Path]:
 
 def commit(folder: Path, tables: Tables) -> None:
     """Makes `tables` the checkpoint, in one rename."""
-    manifest = {"format": FORMAT, "version": VERSION, "checksum": _checksum(tables)}
-    draft = folder / f"{NAME}.new"
-    with open(draft, "w") as file:
-        json.dump({**manifest, "tables": tables}, file, indent=1)
-        file.flush()
-        os.fsync(file.fileno())
-    with _opened(folder) as descriptor:
-        # The data files must be in the folder for good before a manifest names them.
-        os.fsync(descriptor)
-        draft.replace(folder / NAME)
-        os.fsync(descriptor)
+    manifest = {"format": FORMAT, "version": VERSION, "checksum": checksum(tables)}
+    draft = folder / DRAFT
+    draft.write_text(json.dumps({**manifest, "tables": tables}, indent=1), "ascii")
+    sync(draft)
+    # The data files must be in the folder for good before a manifest names them.
+    sync(folder)
+    draft.replace(folder / NAME)
+    sync(folder)
 
 
-def sweep(folder: Path) -> None:
-    """Deletes what older and unfinished saves have left, and nothing else."""
-    try:
-        kept = {file["name"] for entry in read(folder).values() for file in files(entry)}
-    except FileNotFoundError:
-        kept = set()
-    except DamagedError:
-        return
-    for path in folder.iterdir():
-        if _OURS.fullmatch(path.name) and path.name not in kept:
-            path.unlink(missing_ok=True)
+def sync(path: Path) -> None:
+    with opened(path) as descriptor:
+        os.fsync(descriptor)
 
 
 @contextlib.contextmanager
-def locked(folder: Path, *, writing: bool) -> Iterator[None]:
-    """Keeps a save from deleting the files that another process is loading or writing."""
-    if not folder.is_dir():
-        raise FileNotFoundError(f"there is no checkpoint in {folder}: it is not a folder")
-    with _opened(folder) as descriptor:
-        # Some network file systems have no locks on folders.
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX if writing else fcntl.LOCK_SH)
-        yield
-
-
-@contextlib.contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+def opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _checksum(tables: Tables) -> int:
+def checksum(tables: Tables) -> int:
     return zlib.crc32(json.dumps(tables, sort_keys=True).encode())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import numbers
 from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, TypeAlias, runtime_checkable
 
@@ -21,7 +22,7 @@ class Variable(Protocol):
     def numpy(self) -> Any: ...
 
 
-# A callable is a schedule, or a function without arguments.
+# A callable is a schedule, or a function without arguments. A graph's tensor will do as well.
 LearningRate: TypeAlias = float | Callable[..., Any] | Variable
 
 
@@ -40,8 +41,8 @@ class OptimizerSettings(abc.ABC):
 
     def __post_init__(self) -> None:
         rate = self.learning_rate
-        if isinstance(rate, Variable):
-            if tuple(rate.shape) != ():
+        if hasattr(rate, "shape") and not isinstance(rate, numbers.Number):
+            if getattr(rate.shape, "rank", 0) is not None and tuple(rate.shape) != ():
                 raise ValueError(f"learning_rate has shape {rate.shape}, and must be a scalar")
         elif not callable(rate):
             checks.real("learning_rate", rate)

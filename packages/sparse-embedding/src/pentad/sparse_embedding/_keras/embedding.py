@@ -10,38 +10,46 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 
-from .._binding.library import unconverted
 from .._core import checks
+from .._core.config import read_padding
+from .._core.diagnostics import Symptom, warn
 from .._core.features import Policy
 from .._lookup.lookup import sparse_lookup
 from .._lookup.pooling import COMBINERS
+from .._table.keys import padding_ids, to_tensor
+from .._table.layer import TableLayer, read_keras_config
 from .._table.optimizers import SparseOptimizer
 from .._table.table import Table, create_table
+from .mask import IdMask
 
 _FIXED = ("key_dtype", "dim", "name", "emb_initializer", "value_dtype")
 _TABLE_OPTIONS = [name for name in inspect.signature(create_table).parameters if name not in _FIXED]
 
 
 @keras.saving.register_keras_serializable("pentad.sparse_embedding")
-class Embedding(keras.layers.Layer):
+class Embedding(TableLayer):
     """Gives every integer or string its own trainable row. Train it with `Optimizer`.
 
     It is called as `layer(ids, weights=None, timestamp=None, training=None)`; see `sparse_lookup`.
     Only a training call adds rows. Where `training` is not given, a call trains if a gradient
-    tape is recording. A string stands for its 64-bit fingerprint.
+    tape is recording, and always in a TF1 graph. A string stands for its 64-bit fingerprint.
 
     Args:
         dim: the length of a row.
         embeddings_initializer: draws the initial rows.
         optimizer: the table's optimizer; `Adagrad(0.05)` by default.
-        combiner: `"sum"`, `"mean"` or `"sqrtn"` pools the last axis of the ids.
+        combiner: `"sum"`, `"mean"` or `"sqrtn"` pools the last axis of the ids. Ids of the
+            shape `(batch,)` are bags of one.
         access_threshold: the count at which an id gets a row.
         eviction_threshold: the idle time from which `evict()` drops an id.
         faae_coefficient: what each occurrence adds to an id's count.
         serving_default_value: what an id without a row reads, in place of its initial row.
         send_count: with several workers, the most distinct ids that one may send to another.
+        mask_zero: whether the id 0, or the empty string, is padding. The layer's Keras mask is
+            false there, and a `combiner` leaves it out.
+        mask_padding: whether the layer's Keras mask is false at `padding_keys`.
         **kwargs: `create_table`'s optional arguments, and those of every Keras layer. The layer's
-            `name` is also its table's, and `padding_keys` may be strings.
+            `name` is also its table's.
 
     Attributes:
         table: the layer's `Table`.
@@ -67,6 +75,8 @@ class Embedding(keras.layers.Layer):
         faae_coefficient: int | None = None,
         serving_default_value: Any = None,
         send_count: int | None = None,
+        mask_zero: bool = False,
+        mask_padding: bool = False,
         **kwargs: Any,
     ) -> None:
         options = {name: kwargs.pop(name) for name in _TABLE_OPTIONS if name in kwargs}
@@ -78,24 +88,38 @@ class Embedding(keras.layers.Layer):
         self._default = serving_default_value
         if serving_default_value is not None:
             self._default = np.asarray(serving_default_value, np.float32)
-        if "padding_keys" in options:
-            options["padding_keys"] = _padding_ids(options["padding_keys"])
+        self.mask_zero = checks.flag("mask_zero", mask_zero)
+        self.mask_padding = checks.flag("mask_padding", mask_padding)
+        if mask_padding and options.get("padding_keys") is None:
+            raise ValueError("mask_padding=True needs padding_keys")
+        zeros = padding_ids([0, ""]) if mask_zero else []
+        if zeros and combiner:
+            options["padding_keys"] = [
+                *zeros,
+                *read_padding(padding_ids(options.get("padding_keys")), "int64"),
+            ]
         self.table: Table = create_table(
             tf.int64, dim, self.name, embeddings_initializer, optimizer=optimizer, **options
         )
         self.table.trainable = self.trainable
+        self.table._store.declare(self._policy)
+        self._masked = (*zeros, *(self.table._store.config.padding if mask_padding else ()))
         self.built = True
 
     def call(
         self, ids: Any, weights: Any = None, timestamp: Any = None, training: bool | None = None
     ) -> Any:
         # fit() does not pass `training` to a model whose call() lacks that argument.
-        training = record.could_possibly_record() if training is None else bool(training)
+        if training is None:
+            training = self.table._store.in_graph or record.could_possibly_record()
+        ids = to_tensor("ids", ids, tf.int64)
+        if self._combiner and ids.shape.rank == 1:
+            ids, weights, timestamp = map(_as_bags, (ids, weights, timestamp))
         rows = sparse_lookup(
             self.table,
-            _fingerprints(ids) if getattr(ids, "dtype", None) == tf.string else ids,
+            ids,
             self._send_count,
-            is_train=training and self.table.trainable,
+            is_train=bool(training) and self.table.trainable,
             access_and_evict_config=vars(self._policy),
             is_grad=self.table.trainable,
             serving_default_value=self._default,
@@ -105,8 +129,16 @@ class Embedding(keras.layers.Layer):
         )
         return tf.cast(rows, self.compute_dtype)
 
+    def compute_mask(self, ids: Any, mask: Any = None) -> Any:
+        """Which of the result's rows are not padding. One pooled row an example has no mask."""
+        if not self._masked or (self._combiner and len(ids.shape) < 3):
+            return None
+        ids = ids if keras.backend.is_keras_tensor(ids) else to_tensor("ids", ids, tf.int64)
+        return IdMask(self._masked, pooled=bool(self._combiner))(ids)
+
     def compute_output_shape(self, ids_shape: Any) -> tuple[int | None, ...]:
-        return (*(ids_shape[:-1] if self._combiner else ids_shape), self.table._store.config.dim)
+        pooled = self._combiner and len(ids_shape) > 1
+        return (*(ids_shape[:-1] if pooled else ids_shape), self.table._store.config.dim)
 
     def compute_output_spec(
         self, ids: Any, weights: Any = None, timestamp: Any = None, training: bool | None = None
@@ -116,6 +148,8 @@ class Embedding(keras.layers.Layer):
                 f"ids has the dtype {ids.dtype}, and floats round large ids together. Start the "
                 "model with keras.Input(shape, dtype='int64') or dtype='string'"
             )
+        if "int" in str(ids.dtype) and "64" not in str(ids.dtype):
+            warn(self.name, Symptom.NARROW_INPUT)
         shape = self.compute_output_shape(ids.shape)
         ragged = bool(getattr(ids, "ragged", False)) and len(shape) > 2
         return keras.KerasTensor(shape, self.compute_dtype, ragged=ragged)
@@ -130,29 +164,17 @@ class Embedding(keras.layers.Layer):
             "combiner": self._combiner,
             "serving_default_value": None if self._default is None else self._default.tolist(),
             "send_count": self._send_count,
+            "mask_zero": self.mask_zero,
+            "mask_padding": self.mask_padding,
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Embedding:
-        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+        return cls(**read_keras_config(config, "embeddings_initializer"))
 
 
-@unconverted
-def _fingerprints(ids: Any) -> Any:
-    if isinstance(ids, tf.RaggedTensor):
-        return ids.with_flat_values(_fingerprints(ids.flat_values))
-    if isinstance(ids, tf.SparseTensor):
-        return ids.with_values(_fingerprints(ids.values))
-    digests = tf.bitcast(tf.fingerprint(tf.reshape(ids, [-1, 1])), tf.int64)
-    return tf.ensure_shape(tf.reshape(digests, tf.shape(ids)), ids.shape)
-
-
-def _padding_ids(keys: Any) -> Any:
-    listed = [keys] if isinstance(keys, str | bytes) else keys
-    if not isinstance(listed, list | tuple):
-        return keys
-    with tf.init_scope():
-        return [
-            int(_fingerprints(tf.constant(key))) if isinstance(key, str | bytes) else key
-            for key in listed
-        ]
+def _as_bags(value: Any) -> Any:
+    """A value for each example, as one for each id in a bag of one."""
+    if isinstance(value, tf.SparseTensor):
+        return tf.sparse.expand_dims(value, 1)
+    return tf.expand_dims(value, 1) if tf.is_tensor(value) and value.shape.rank == 1 else value

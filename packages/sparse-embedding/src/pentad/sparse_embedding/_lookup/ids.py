@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import warnings
 from typing import Any
 
 import tensorflow as tf
@@ -40,6 +41,52 @@ def flatten(ids: Any, pooled: bool) -> Ids:
     if isinstance(ids, tf.RaggedTensor):
         return _Ragged(ids, pooled)
     return _Sparse(ids, pooled) if isinstance(ids, tf.SparseTensor) else _Dense(ids, pooled)
+
+
+def along_batch(name: str, value: Any, ids: Any) -> Any:
+    """`value` with axes of length 1 added at its end, if it has an item for each example.
+
+    Broadcasting would lay `[B]` along the last axis of `[B, L]`. That stays for a `[L]`.
+    """
+    rank, wanted = value.shape.rank, ids.shape.rank
+    ragged = isinstance(ids, tf.RaggedTensor) or isinstance(value, tf.RaggedTensor)
+    if isinstance(value, tf.SparseTensor) or rank == 0:
+        return value
+    if rank is None or wanted is None:
+        return value if ragged else _along_batch_at_run_time(value, ids)
+    sizes, target = value.shape.as_list(), ids.shape.as_list()
+    fits = rank < wanted and _fits(sizes[1:], target[1:rank])
+    if not fits or (None not in (sizes[0], target[0]) and sizes[0] != target[0]):
+        return value
+    if not ragged and _fits(sizes, target[-rank:]):
+        if sizes[0] is not None and target[0] is None and target[-rank] is not None:
+            return value
+        if None in sizes or None in target[:rank]:
+            return _along_batch_at_run_time(value, ids)
+        if name == "weights" and sizes[0] > 1:
+            warnings.warn(
+                f"weights of the shape {value.shape} fit both the first and the last axes of ids, "
+                "and go with the first: one for each example. Give them the ids' rank to choose",
+                stacklevel=2,
+            )
+    for axis in range(rank, wanted):
+        value = tf.expand_dims(value, axis)
+    return value
+
+
+def _along_batch_at_run_time(value: tf.Tensor, ids: Any) -> tf.Tensor:
+    sizes, target = tf.shape(value), tf.shape(ids)
+    ones = tf.ones([tf.size(target) - tf.size(sizes)], tf.int32)
+    leading, trailing = tf.concat([sizes, ones], 0), tf.concat([ones, sizes], 0)
+    same = tf.equal(leading, target)
+    fits = tf.reduce_all(same[:1]) & tf.reduce_all(same | tf.equal(leading, 1))
+    return tf.reshape(value, tf.where(fits, leading, trailing))
+
+
+def _fits(sizes: list[int | None], target: list[int | None]) -> bool:
+    """Whether the sizes may broadcast to those that `target` ends with."""
+    pairs = zip(reversed(sizes), reversed(target), strict=False)
+    return all(None in (size, wanted) or size in (1, wanted) for size, wanted in pairs)
 
 
 class _Dense(Ids):
@@ -109,7 +156,9 @@ class _Sparse(Ids):
         # By index, since the dense shape of sparse ids can be far too large to fill.
         ones = tf.ones([tf.shape(indices)[1] - tf.rank(value)], tf.int64)
         shape = tf.concat([ones, tf.shape(value, tf.int64)], axis=0)
-        return tf.gather_nd(tf.reshape(value, shape), indices * tf.cast(shape != 1, tf.int64))
+        return tf.gather_nd(
+            tf.reshape(value, shape), indices * tf.cast(tf.not_equal(shape, 1), tf.int64)
+        )
 
     def restore(self, flat: tf.Tensor) -> tf.Tensor:
         if self.splits is not None:
@@ -136,10 +185,7 @@ def _check_broadcast(name: str, value: Any, target: tf.TensorShape, ragged: bool
         raise TypeError(f"{name} is a {type(value).__name__}, which does not match the ids' kind")
     if value.shape.rank is None or target.rank is None:
         return
-    pairs = zip(reversed(value.shape.as_list()), reversed(target.as_list()), strict=False)
-    if value.shape.rank > target.rank or any(
-        None not in (size, wanted) and size not in (1, wanted) for size, wanted in pairs
-    ):
+    if value.shape.rank > target.rank or not _fits(value.shape.as_list(), target.as_list()):
         raise ValueError(
             f"{name} has the shape {value.shape}, which does not broadcast to {target}"
         )

@@ -5,24 +5,26 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
 from .._binding.deduplication import deduplicate
-from .._binding.library import HAS_ROW, HOST, NO_TIME, unconverted
+from .._binding.library import HAS_ROW, HOST, NO_TIME, ops, shaped, unconverted
 from .._core import checks
-from .._core.features import FeatureSpec, Policy, pick
 from .._table.keys import to_keys, to_tensor
 from .._table.store import merged_groups
 from .._table.table import Table
+from . import context
 from .fetch import Found, Request, fetch
 from .frozen_table import EXPORTING, FrozenTable
-from .ids import flatten
-from .pooling import COMBINERS, Bags
+from .ids import along_batch, flatten
+from .options import Item, Options, given_ids, read_feature
+from .pooling import Bags
 
 
 @unconverted
+@context.follows_keras
 def sparse_lookup(
     hashtable: Table,
     ids: Any,
@@ -38,17 +40,22 @@ def sparse_lookup(
     timestamp: Any = None,
     combiner: str | None = None,
     weights: Any = None,
+    dim: int | None = None,
+    multi_lookup: bool | None = None,
+    lookup_ids: Any = None,
+    feature_spec_name_ids_dict: Mapping[str, Any] | None = None,
 ) -> Any:
     """The rows of `ids`, with the shape `ids.shape + (dim,)`.
 
     Args:
         hashtable: the table.
-        ids: integers in a dense, ragged or sparse tensor of any rank, or a `FeatureSpec` that
-            picks them from `batch`. Ragged ids give a ragged result, and sparse ids a dense one
-            with zeros in the gaps.
+        ids: integers or strings in a dense, ragged or sparse tensor of any rank, or a
+            `FeatureSpec` that picks them from `batch`. Ragged ids give a ragged result, and sparse
+            ids a dense one with zeros in the gaps.
         send_count: with several workers, the most distinct ids that this one may send to any.
             Left out, messages adapt to the batch.
-        is_train: whether to add rows, count ids and note when they were seen.
+        is_train: whether to add rows, count ids and note when they were seen. Left out, it is
+            false while a Keras model predicts or evaluates.
         name: names the lookup's operators.
         modify_graph: either value works, as no graph needs rewriting.
         batch: where a `FeatureSpec` finds its ids, and where timestamps are taken from if
@@ -58,10 +65,15 @@ def sparse_lookup(
         is_grad: whether the result's gradient trains the table.
         serving_default_value: what an id without a row reads, in training too. It broadcasts to
             the result. Left out, such an id reads the initial row that it would get.
-        timestamp: when the ids occurred: an integer, or integers that broadcast to `ids`.
+        timestamp: when the ids occurred: an integer, one for each example, integers that
+            broadcast to `ids`, or a `FeatureSpec` that picks them from `batch`.
         combiner: `"sum"`, `"mean"` or `"sqrtn"` pools the last axis of `ids`, leaving padding
             keys out. An empty or weightless bag gives zeros.
-        weights: with a combiner, a factor for each id. It broadcasts to `ids`.
+        weights: with a combiner, a factor for each example, or factors that broadcast to `ids`.
+        dim: if given, it must be the table's.
+        multi_lookup: either value works, as any table may be looked up several times.
+        lookup_ids: the ids of a `FeatureSpec`, in place of those in `batch`.
+        feature_spec_name_ids_dict: the same, by the `FeatureSpec`'s name.
 
     Examples:
         >>> import pentad.sparse_embedding as se
@@ -70,7 +82,13 @@ def sparse_lookup(
         array([[2., 2.],
                [0., 0.]], dtype=float32)
     """
-    options = _Options(
+    if multi_lookup is not None:
+        checks.flag("multi_lookup", multi_lookup)
+    if dim is not None and isinstance(hashtable, Table):
+        own = hashtable._store.config.dim
+        if tf.TensorShape(dim).as_list() != [own]:
+            raise ValueError(f"dim={dim}, but the table {hashtable.table_name!r} has dim={own}")
+    options = Options(
         send_count,
         access_and_evict_config,
         is_grad,
@@ -79,10 +97,12 @@ def sparse_lookup(
         combiner,
         weights,
     )
-    return _run([_Item(hashtable, ids, options)], is_train, name, modify_graph, batch)[0]
+    item = Item(hashtable, ids, options, given_ids(ids, lookup_ids, feature_spec_name_ids_dict))
+    return _run([item], is_train, name, modify_graph, batch)[0]
 
 
 @unconverted
+@context.follows_keras
 def lookup_many(
     lookups: Sequence[tuple[Table, Any] | tuple[Table, Any, Mapping[str, Any]]],
     send_count: int | None = None,
@@ -115,7 +135,7 @@ def lookup_many(
         >>> [tuple(rows.shape) for rows in found]
         [(3, 4), (1, 4)]
     """
-    shared = _Options(
+    shared = Options(
         send_count,
         access_and_evict_config,
         is_grad,
@@ -136,44 +156,12 @@ def lookup_many(
                 f"lookups[{position}] has the options {own!r}, and takes a dict of any of "
                 f"{', '.join(vars(shared))}"
             )
-        items.append(_Item(item[0], item[1], dataclasses.replace(shared, **own)))
+        items.append(Item(item[0], item[1], dataclasses.replace(shared, **own)))
     return _run(items, is_train, name, modify_graph, batch)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Options:
-    """The arguments that can differ between the lookups of one call."""
-
-    send_count: int | None
-    access_and_evict_config: Mapping[str, int] | None
-    is_grad: bool
-    serving_default_value: Any
-    timestamp: Any
-    combiner: str | None
-    weights: Any
-
-    def __post_init__(self) -> None:
-        checks.optional_integer("send_count", self.send_count, 1, checks.INT32_MAX)
-        checks.flag("is_grad", self.is_grad)
-        checks.choice("combiner", self.combiner, COMBINERS)
-        if self.weights is not None and self.combiner is None:
-            raise ValueError("weights needs a combiner: 'sum', 'mean' or 'sqrtn'")
-
-
-class _Item(NamedTuple):
-    table: Table
-    ids: Any
-    options: _Options
-
-
-class _Feature(NamedTuple):
-    ids: Any
-    policy: Policy
-    timestamp: Any
-
-
 def _run(
-    items: list[_Item],
+    items: list[Item],
     is_train: bool,
     name: str | None,
     modify_graph: bool,
@@ -185,7 +173,7 @@ def _run(
     name = "sparse_lookup" if name is None else checks.text("name", name, 255)
     with tf.name_scope(re.sub(r"^[^A-Za-z0-9.]|[^A-Za-z0-9_.-]", ".", name)):
         # Every argument is checked before any table changes.
-        lookups = [_Lookup(*item, batch, train) for item in items]
+        lookups = [_Lookup(item, batch, train) for item in items]
         if copies is not None:
             return [lookup.from_frozen(copies) for lookup in lookups]
         results: list[Any] = [None] * len(lookups)
@@ -201,30 +189,33 @@ def _run(
 class _Lookup:
     """One lookup, from its checked arguments to its result."""
 
-    def __init__(self, table: Table, ids: Any, options: _Options, batch: Any, train: bool) -> None:
+    def __init__(self, item: Item, batch: Any, train: bool) -> None:
+        table, options = item.table, item.options
         if not isinstance(table, Table):
             raise TypeError(f"hashtable={table!r} is not a Table; make one with create_table")
         self.table, self.options, self.train = table, options, train
         config = table._store.config
-        ids, self.policy, timestamp = _read_feature(table, ids, options, batch)
-        self.ids = flatten(to_tensor("ids", ids, tf.int64), pooled=options.combiner is not None)
+        ids, self.policy, timestamp = read_feature(item, batch)
+        self.given = ids = to_tensor("ids", ids, tf.int64)
+        self.ids = flatten(ids, pooled=options.combiner is not None)
         self.keys, self.splits = (
             to_keys("ids", self.ids.values, table._store.key_dtype),
             self.ids.splits,
         )
         self.weights = self.times = self.default = None
-        self.latest = tf.constant(NO_TIME, tf.int64)
+        self.moments: tf.Tensor | None = None
         if options.weights is not None:
-            self.weights = self.ids.spread("weights", _floats("weights", options.weights))
+            weights = along_batch("weights", _floats("weights", options.weights), ids)
+            self.weights = self.ids.spread("weights", weights)
         if timestamp is not None:
             timestamp = to_tensor("timestamp", timestamp, tf.int64)
             if not timestamp.dtype.is_integer:
                 raise TypeError(
                     f"timestamp has the dtype {timestamp.dtype.name}, not an integer one"
                 )
-            self.times = tf.cast(self.ids.spread("timestamp", timestamp), tf.int64)
-            given = timestamp if timestamp.shape.rank == 0 else self.times
-            self.latest = tf.reduce_max(tf.cast(given, tf.int64))
+            timestamp = tf.cast(along_batch("timestamp", timestamp, ids), tf.int64)
+            self.times = self.ids.spread("timestamp", timestamp)
+            self.moments = timestamp if timestamp.shape.rank == 0 else self.times
         if options.serving_default_value is not None:
             name = "serving_default_value"
             rows = tf.size(self.keys) if self.splits is None else tf.size(self.splits) - 1
@@ -235,7 +226,7 @@ class _Lookup:
 
     def _drop(self, padding: tf.Tensor) -> None:
         places = tf.minimum(tf.searchsorted(padding, self.keys), padding.shape[0] - 1)
-        kept = tf.where(tf.gather(padding, places) != self.keys)[:, 0]
+        kept = tf.where(tf.not_equal(tf.gather(padding, places), self.keys))[:, 0]
         self.splits = tf.searchsorted(kept, self.splits, out_type=tf.int64)
         self.keys, self.weights, self.times = (
             None if values is None else tf.gather(values, kept)
@@ -246,14 +237,23 @@ class _Lookup:
         times = self.times if self.train else None
         inverse, keys, counts, times = deduplicate(self.keys, self.train, times=times)
         store, send_count = self.table._store, self.options.send_count
-        request = Request(store, self.policy, send_count, self.latest, keys, counts, times)
+        context.join_model(self.table, self.given, keys)
+        latest = tf.constant(NO_TIME, tf.int64)
+        if self.train and self.moments is not None:
+            latest = shaped(ops.pentad_screen_times(store.handle, self.moments))
+        if self.train and store.in_graph:
+            store.declare(self.policy)
+        request = Request(store, self.policy, send_count, latest, keys, counts, times)
         return request, Bags(inverse, self.splits, self.weights)
 
     def from_table(self, keys: tf.Tensor, found: Found, bags: Bags) -> Any:
         store = self.table._store
-        anchor = tf.convert_to_tensor(self.table._anchor) if self.options.is_grad else None
+        anchor, counted = None, []
+        if self.options.is_grad and self.table.trainable:
+            anchor = tf.convert_to_tensor(self.table._anchor)
+            counted = context.expect_step(self.table, found.rows) if self.train else []
         device = store.resident()
-        with tf.device(device.name if device else HOST):
+        with tf.device(device.name if device else HOST), tf.control_dependencies(counted):
             found = self._without_missing(found)
             if device is None:
                 sums = bags.expand_on_host(store.handle, anchor, keys, found)
@@ -292,25 +292,3 @@ def _floats(name: str, value: Any) -> Any:
     if not (tensor.dtype.is_floating or tensor.dtype.is_integer or tensor.dtype.is_bool):
         raise TypeError(f"{name} has the dtype {tensor.dtype.name}, and must hold numbers")
     return tf.cast(tensor, tf.float32)
-
-
-def _read_feature(table: Table, ids: Any, options: _Options, batch: Any) -> _Feature:
-    """The ids, the thresholds and the timestamps, each from an argument or from `batch`."""
-    policy = Policy()
-    timestamp_key: str | int = "timestamp"
-    if isinstance(ids, FeatureSpec):
-        spec = ids
-        if spec.table_name != table.table_name:
-            raise ValueError(
-                f"ids is a FeatureSpec with table_name={spec.table_name!r}, but hashtable is "
-                f"{table.table_name!r}"
-            )
-        ids = None if batch is None else pick(batch, spec.index_key)
-        if ids is None:
-            raise ValueError(f"ids is a FeatureSpec, so batch must hold its key {spec.index_key!r}")
-        policy, timestamp_key = spec._policy(), spec.timestamp_key
-    policy = policy.including(options.access_and_evict_config)
-    timestamp = options.timestamp
-    if timestamp is None and batch is not None:
-        timestamp = pick(batch, timestamp_key)
-    return _Feature(ids, policy, timestamp)

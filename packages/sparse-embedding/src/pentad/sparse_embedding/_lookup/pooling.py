@@ -60,7 +60,7 @@ class Bags:
         else:
             totals = self._sum(self.weights if combiner == "mean" else self.weights**2)
         # The root of zero has no gradient, so a weightless bag never reaches it.
-        weightless = totals == 0
+        weightless = tf.equal(totals, 0)
         totals = tf.where(weightless, 1.0, totals)
         divisors = totals if combiner == "mean" else tf.sqrt(totals)
         return tf.math.divide_no_nan(sums, tf.where(weightless, 0.0, divisors)[:, None])

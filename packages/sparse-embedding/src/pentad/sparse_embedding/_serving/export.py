@@ -40,6 +40,11 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
         raise TypeError(f"model={model!r} is not a Keras model or a function")
     if not isinstance(directory, str | os.PathLike):
         raise TypeError(f"directory={directory!r} is not a path")
+    if not tf.executing_eagerly():
+        raise RuntimeError(
+            "export must be called outside tf.function. From a TF1 graph, use "
+            "tf.compat.v1.saved_model, whose result needs this package"
+        )
     signature = _signature_of(model) if input_signature is None else list(input_signature)
     # A tf.function would reuse a graph that was traced on the live tables.
     function = getattr(model, "python_function", model)

@@ -8,14 +8,16 @@ from typing import Any
 import tensorflow as tf
 
 from .._core.config import Config, read_config
+from .keys import padding_ids
 from .optimizers import Adagrad, SparseOptimizer
 
 
 def read_arguments(given: Mapping[str, Any]) -> Config[SparseOptimizer]:
-    key_dtype = _dtype("key_dtype", given["key_dtype"], tf.int32, tf.int64)
+    key_dtype = _dtype("key_dtype", given["key_dtype"], tf.int32, tf.int64, tf.string)
+    key_dtype = tf.int64 if key_dtype == tf.string else key_dtype
     _dtype("value_dtype", given["value_dtype"], tf.float32)
     return read_config(
-        given,
+        {**given, "padding_keys": padding_ids(given["padding_keys"])},
         key_dtype=key_dtype.name,
         dim=_dim(given["dim"]),
         optimizer=_optimizer(given["optimizer"]),

@@ -18,11 +18,18 @@ from .._core import checks
 POOL_ROWS = 4096
 
 
-def draw_pool(initializer: Any, factor: Any, seed: Any, dim: int) -> tuple[tf.Tensor, int]:
-    """The pool, and the seed that was used."""
+def draw_pool(
+    initializer: Any, factor: Any, seed: Any, dim: int, source: Any = random
+) -> tuple[tf.Tensor, int]:
+    """The pool, and the seed that was used. Failing any other, that comes from `source`."""
     factor = checks.real("init_param", factor, -10, 10)
     seed = checks.optional_integer("seed", seed, -(2**63))
     initializer = _resolve(initializer)
+    if is_matrix(initializer, dim):
+        raise ValueError(
+            "emb_initializer is a constant whose rows differ, but ids have no row numbers to pick "
+            "them by. Give pretrained rows to table.assign(ids, rows)"
+        )
     try:
         config = initializer.get_config()
     except (AttributeError, NotImplementedError):
@@ -30,7 +37,7 @@ def draw_pool(initializer: Any, factor: Any, seed: Any, dim: int) -> tuple[tf.Te
     if seed is None:
         own = config.get("seed")
         # Python's generator is the one that keras.utils.set_random_seed makes repeatable.
-        seed = own if isinstance(own, int) else random.getrandbits(63)
+        seed = own if isinstance(own, int) else source.getrandbits(63)
     small_seed = seed % checks.INT32_MAX
     if "seed" in config:
         initializer = initializer.from_config({**config, "seed": small_seed})
@@ -53,6 +60,14 @@ def draw_pool(initializer: Any, factor: Any, seed: Any, dim: int) -> tuple[tf.Te
     if not np.isfinite(pool).all():
         raise ValueError("emb_initializer gave values that are not finite")
     return pool * factor, seed
+
+
+def is_matrix(initializer: Any, dim: int) -> bool:
+    """Whether it is a constant with several different rows."""
+    values = np.ravel(getattr(initializer, "value", 0))
+    if values.size <= dim:
+        return False
+    return values.size % dim != 0 or bool((values.reshape(-1, dim) != values[:dim]).any())
 
 
 def _resolve(initializer: Any) -> Any:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -19,19 +21,43 @@ from .._core import optimizers as core
 _register = keras.saving.register_keras_serializable("pentad.sparse_embedding")
 
 
+def from_keras(value: Any) -> Any:
+    """An item of a config. Those of an `.h5` file arrive already rebuilt."""
+    return keras.saving.deserialize_keras_object(value) if isinstance(value, dict) else value
+
+
 @dataclasses.dataclass(frozen=True)
 class SparseOptimizer(core.OptimizerSettings):
     """What TensorFlow adds to the settings: Keras's serialization, schedules and the device."""
 
     def get_config(self) -> dict[str, Any]:
         config = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        if isinstance(self.learning_rate, core.Variable):
-            config["learning_rate"] = float(self.learning_rate.numpy())
+        rate: Any = self.learning_rate
+        if isinstance(rate, core.Variable) or tf.is_tensor(rate):
+            config["learning_rate"] = float(rate.numpy())
+        elif isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
+            # Left to itself, an `.h5` file names a schedule in a way that it cannot read back.
+            config["learning_rate"] = keras.optimizers.schedules.serialize(rate)
+        elif inspect.isfunction(rate) and rate.__name__ != "<lambda>":
+            if keras.saving.get_registered_name(rate) not in keras.saving.get_custom_objects():
+                warnings.warn(
+                    f"a table's learning_rate is the function {rate.__name__!r}, which is saved by "
+                    "its name alone. To load it, register it with Keras or give custom_objects",
+                    stacklevel=2,
+                )
+        elif callable(rate) and not hasattr(rate, "get_config"):
+            config["learning_rate"] = value = float(tf.cast(rate(), tf.float32))
+            warnings.warn(
+                "a table's learning_rate is a function that cannot be saved, so its present "
+                f"value, {value:g}, is. To keep the function, build the model in code and use "
+                "load_weights",
+                stacklevel=2,
+            )
         return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**{k: keras.saving.deserialize_keras_object(v) for k, v in config.items()})
+        return cls(**{k: from_keras(v) for k, v in config.items()})
 
     def _rate(self, step: Callable[[], tf.Tensor]) -> tf.Tensor:
         """The learning rate once the table has taken `step()` steps."""
@@ -54,7 +80,7 @@ class SGD(core.SGDSettings, SparseOptimizer):
 
     Attributes:
         learning_rate: in every optimizer, a number, a Keras schedule of the table's step count, a
-            scalar variable, or a function without arguments.
+            scalar variable or tensor, or a function without arguments.
     """
 
     def _step(self, row: Any, state: Any, gradient: Any, rate: Any, steps: Any) -> list[tf.Tensor]:

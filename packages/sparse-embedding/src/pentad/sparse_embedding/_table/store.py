@@ -12,7 +12,9 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from .._binding.library import HOST, Resource, empty, new_handle, ops, shaped, strings, unconverted
+from .._core.chain import History
 from .._core.config import Config, Shard
+from .._core.features import Policy
 from .._distributed.workers import Workers, shared_replica_context
 from .device_tier import DeviceTier
 from .optimizers import SparseOptimizer
@@ -26,19 +28,27 @@ STATS = (
 
 
 class Store(Resource):
-    """The core's table lives as long as this object. TensorFlow's checkpoints save it whole."""
+    """The core's table lives as long as this object. TensorFlow's checkpoints save it whole.
+
+    Attributes:
+        in_graph: whether it belongs to a TF1 graph.
+        history: the checkpoints that it wrote or loaded.
+        stepped: whether an optimizer has taken it on.
+    """
+
+    in_graph = stepped = False
 
     def __init__(
         self, config: Config[SparseOptimizer], workers: Workers, pool: tf.Tensor, seed: int
     ) -> None:
         super().__init__(device=HOST)
-        self.workers = workers
+        self.workers, self.history = workers, History()
         self.sharded = workers.count > 1 and not config.replicated
         self.config = config.per_worker(workers.count) if self.sharded else config
         for folder in config.folders:
             os.makedirs(folder, exist_ok=True)
         with tf.init_scope():
-            self._resource_handle = self._create(pool, seed)
+            self._resource_handle = self._open(pool, seed)
             self.device = None
             if config.device:
                 self.device = DeviceTier(self.handle, self.config, config.device)
@@ -103,6 +113,15 @@ class Store(Resource):
                 records = self.device.records(slots)
             return ops.pentad_assign(self.handle, keys, rows, slots, records, defer)
 
+    def remove(self, keys: tf.Tensor) -> Any:
+        with self.section(keys):
+            return ops.pentad_remove(self.handle, keys)
+
+    def declare(self, policy: Policy) -> None:
+        """Gives thresholds ahead of the first training lookup, to win over a checkpoint's."""
+        with tf.init_scope(), tf.device(HOST):
+            ops.pentad_set_policy(self.handle, tf.constant(policy.numbers(), tf.int64))
+
     def finish_load(self, accept: bool) -> Any:
         with self.section():
             return ops.pentad_finish_load(self.handle, accept)
@@ -118,26 +137,29 @@ class Store(Resource):
             ops.pentad_load_bytes(self.handle, stream, list(self.shard))
         return self.finish_load(True)
 
-    def _create(self, pool: Any, seed: int) -> tf.Tensor:
-        config = self.config
-        settings = config.optimizer._settings()
+    def _open(self, pool: Any, seed: int) -> tf.Tensor:
         with tf.device(HOST):
             handle = new_handle()
-            ops.pentad_create(
-                handle,
-                config.numbers(seed, tf.config.threading.get_intra_op_parallelism_threads()),
-                np.array(settings + [0.0] * (6 - len(settings))).view(np.uint8),
-                strings([config.name, *config.folders]),
-                np.array(config.padding, np.int64),
-                pool,
-            )
+            self._create(handle, pool, seed)
         return handle
+
+    def _create(self, handle: tf.Tensor, pool: Any, seed: int) -> Any:
+        config = self.config
+        settings = config.optimizer._settings()
+        return ops.pentad_create(
+            handle,
+            config.numbers(seed, tf.config.threading.get_intra_op_parallelism_threads()),
+            np.array(settings + [0.0] * (6 - len(settings))).view(np.uint8),
+            strings([config.name, *config.folders]),
+            np.array(config.padding, np.int64),
+            pool,
+        )
 
     # What follows is TensorFlow's protocol for checkpoints and SavedModels.
 
     @unconverted
     def _create_resource(self) -> tf.Tensor:
-        return self._create(*self.initializer())
+        return self._open(*self.initializer())
 
     def _destroy_resource(self) -> None:
         with tf.device(HOST):

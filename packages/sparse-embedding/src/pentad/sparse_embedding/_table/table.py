@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import random
 import types
 from collections.abc import Sequence
 from typing import Any
@@ -10,39 +12,55 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 from .._binding.library import HOST, ops, shaped, unconverted
 from .._distributed.workers import Workers
 from .arguments import read_arguments
+from .graph_store import GraphStore
 from .initializer import draw_pool
 from .keys import to_keys, to_tensor
+from .layer import TableLayer, read_keras_config
 from .optimizers import SparseOptimizer
-from .store import Store
+from .store import STATS, Store
 from .variable import TableVariable
 
 Folder = str | os.PathLike[str]
 
 
 @keras.saving.register_keras_serializable("pentad.sparse_embedding")
-class Table(keras.layers.Layer):
+class Table(TableLayer):
     """Rows by id. `create_table` makes one, and `sparse_lookup` reads and trains it.
 
     `trainable_variables` is one small variable that stands for all the rows: take its gradient,
-    and give both to `Optimizer`. A Keras layer or model that has a table as an attribute trains and
-    saves it with its other weights.
+    and give both to `Optimizer`. A Keras layer, a model or a `tf.Module` that has a table as an
+    attribute trains and saves it with its other weights.
 
-    With several workers, all of them must make each call, except `stats`.
+    With several workers, all of them must make each call, except `stats`. In a TF1 graph, each
+    method gives tensors or an operation for `Session.run`.
     """
 
     def __init__(self, store: Store, arguments: dict[str, Any]) -> None:
-        super().__init__(name=store.name, dtype="float32", autocast=False)
+        super().__init__(name=store.name.replace("/", "."), dtype="float32", autocast=False)
         self.supports_jit = False
         # TensorFlow's checkpoints hold the names `_store` and `_anchor`, so those cannot change.
         self._store = store
         self._made_with = types.SimpleNamespace(**arguments)
-        with tf.device(HOST), keras.name_scope(self.name, caller=self):
+        # Not every table's name is one that a graph's operators may have.
+        scope = (
+            contextlib.nullcontext() if store.in_graph else keras.name_scope(self.name, caller=self)
+        )
+        with tf.device(HOST), scope:
             self._anchor = TableVariable(store)
+        # For `tf.Module` to find, and for no checkpoint to track a second time.
+        object.__setattr__(self, "_inner_variables", self._anchor.inner)
         self.built = True
+
+    @property
+    def trainable_variables(self) -> list[Any]:
+        """The one variable, or none if the table is frozen."""
+        variables: list[Any] = super().trainable_variables
+        return [v.value for v in variables] if self._store.in_graph else variables
 
     @property
     def table_name(self) -> str:
@@ -69,7 +87,7 @@ class Table(keras.layers.Layer):
             return tf.cast(keys, store.key_dtype), rows
 
     @unconverted
-    def assign(self, keys: Any, rows: Any) -> None:
+    def assign(self, keys: Any, rows: Any) -> Any:
         """Sets rows, adding those that are missing whatever their count.
 
         An existing row keeps its optimizer state. Of several rows for one id the last wins, and
@@ -90,17 +108,20 @@ class Table(keras.layers.Layer):
         keys, rows = tf.reshape(keys, [-1]), tf.reshape(rows, [-1, dim])
         workers = store.workers
         if workers.count == 1:
-            store.assign(keys, rows, defer=False)
-            return
+            done = store.assign(keys, rows, defer=False)
+            return done.op if store.in_graph else None
         with tf.device(HOST):
             plan = workers.plan(f"assign {store.name}", [keys], everyone=not store.sharded)
             [[keys, rows]] = workers.send(plan, [[keys, rows]])
         workers.confirm(store.assign(keys, rows, defer=True))
+        return None
 
     @unconverted
-    def remove(self, keys: Any) -> None:
+    def remove(self, keys: Any) -> Any:
         """Drops ids with their rows, optimizer state, counts and pending gradients."""
-        self._remove(tf.reshape(self._keys(keys), [-1]))
+        store = self._store
+        done = store.remove(self._from_all(tf.reshape(self._keys(keys), [-1])))
+        return done if store.in_graph else None
 
     @unconverted
     def evict(self) -> tf.Tensor:
@@ -114,11 +135,13 @@ class Table(keras.layers.Layer):
             keys = shaped(ops.pentad_evict(store.handle), None)
         if store.sharded:
             # The other workers may have pending gradients for them.
-            keys = self._remove(keys)
+            store.remove(keys := self._from_all(keys))
         return tf.size(keys, tf.int64)
 
-    def stats(self) -> dict[str, int]:
+    def stats(self) -> dict[str, Any]:
         """Counts and settings of this worker's shard. The manual's reference lists the keys."""
+        if self._store.in_graph:
+            return {name: self._store.stat(name) for name in STATS if name != "last_save"}
         if not tf.executing_eagerly():
             raise RuntimeError("stats() gives Python numbers, so call it outside tf.function")
         return {name: value for name, value in self._store.stats().items() if name != "last_save"}
@@ -129,12 +152,8 @@ class Table(keras.layers.Layer):
             raise TypeError(f"keys is a {type(keys).__name__}, and must be dense")
         return to_keys("keys", tensor, self._store.key_dtype)
 
-    def _remove(self, keys: tf.Tensor) -> tf.Tensor:
-        store = self._store
-        [keys] = store.workers.gather(f"remove {store.name}", keys)
-        with store.section(keys):
-            ops.pentad_remove(store.handle, keys)
-        return keys
+    def _from_all(self, keys: tf.Tensor) -> tf.Tensor:
+        return self._store.workers.gather(f"remove {self.table_name}", keys)[0]
 
     # What follows is Keras's protocol for saving.
 
@@ -151,6 +170,9 @@ class Table(keras.layers.Layer):
 
     def get_config(self) -> dict[str, Any]:
         config = {**vars(self._made_with), "trainable": self.trainable}
+        # An `.h5` file cannot read Keras's own initializers back from the form that it gives them.
+        if type(config["emb_initializer"]).__module__.startswith("keras."):
+            config["emb_initializer"] = keras.initializers.serialize(config["emb_initializer"])
         known = self._store.config
         config |= {"key_dtype": known.key_dtype.name, "value_dtype": "float32", "dim": known.dim}
         config |= {"padding_keys": list(known.padding) or None, "device": known.device}
@@ -158,7 +180,7 @@ class Table(keras.layers.Layer):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Table:
-        arguments = {k: keras.saving.deserialize_keras_object(v) for k, v in config.items()}
+        arguments = read_keras_config(config, "emb_initializer")
         trainable = arguments.pop("trainable")
         table = create_table(**arguments)
         table.trainable = trainable
@@ -166,9 +188,13 @@ class Table(keras.layers.Layer):
 
 
 def tables_in(holder: Any) -> list[Table]:
-    """The tables of a table, layer or model, or of a list or dict of them, each once."""
+    """The tables of a layer, a model or a `tf.Module`, or of a list or dict of them, each once."""
     if isinstance(holder, keras.layers.Layer):
         return [layer for layer in holder._flatten_layers() if isinstance(layer, Table)]
+    if isinstance(holder, tf.Module):
+        return tables_in(
+            list(holder._flatten(predicate=lambda x: isinstance(x, keras.layers.Layer)))
+        )
     if not isinstance(holder, dict | list | tuple):
         raise TypeError(f"tables holds {holder!r}, which is not a table, a layer or a model")
     items = holder.values() if isinstance(holder, dict) else holder
@@ -190,7 +216,7 @@ def create_table(
     init_param: float = 1.0,
     all2all_gradients_op: str = "sum_gradients",
     enable_merge: bool = False,
-    padding_keys: int | Sequence[int] | None = None,
+    padding_keys: int | str | Sequence[int | str] | None = None,
     padding_keys_mask: bool = False,
     padding_keys_len: int | None = None,
     value_dtype: tf.DType = tf.float32,
@@ -206,9 +232,10 @@ def create_table(
     """Makes an empty table. Without any of the three sizes, it grows in memory.
 
     Args:
-        key_dtype: `tf.int32` or `tf.int64`. Every value is a valid id.
+        key_dtype: `tf.int32` or `tf.int64`. Every value is a valid id. The second, also spelt
+            `tf.string`, takes strings too, by their 64-bit fingerprints.
         dim: the length of a row, 1 to 8192.
-        name: 1 to 100 letters, digits, `_`, `.` or `-`; unique within a checkpoint.
+        name: 1 to 100 letters, digits, `_`, `.`, `/` or `-`; unique within a checkpoint.
         emb_initializer: a Keras or TF1 initializer, or the name of one. It is called once, for
             the shape `(4096, dim)`, and every id's initial row is picked from that.
         device_vocabulary_size: the rows of the top tier, which is in memory without `device`.
@@ -249,6 +276,8 @@ def create_table(
     """
     arguments = dict(locals())
     del arguments["strategy"]
+    if not tf.compat.v1.executing_eagerly_outside_functions():
+        return _create_in_graph(arguments, strategy)
     with tf.init_scope(), tf.device(HOST):
         config = read_arguments(arguments)
         pool, seed = draw_pool(emb_initializer, init_param, seed, config.dim)
@@ -258,3 +287,23 @@ def create_table(
             pool = workers.broadcast(call, pool)
             seed = int(workers.broadcast(call, tf.constant(seed, tf.int64)))
         return Table(Store(config, workers, pool, seed), arguments)
+
+
+def _create_in_graph(arguments: dict[str, Any], strategy: Any) -> Table:
+    if arguments["device"] is not None:
+        raise ValueError(
+            "device= needs eager execution or tf.function: leave it out in a TF1 graph"
+        )
+    if (strategy or tf.distribute.get_strategy()).num_replicas_in_sync > 1:
+        raise ValueError("strategy has several replicas, but a table in a TF1 graph serves one")
+    with tf.init_scope():
+        graph_seed = tf.compat.v1.get_default_graph().seed
+        source = (
+            random if graph_seed is None else random.Random(f"{graph_seed} {arguments['name']}")
+        )
+        with context.eager_mode(), tf.device(HOST):
+            config = read_arguments(arguments)
+            given = (arguments[name] for name in ("emb_initializer", "init_param", "seed"))
+            initializer, factor, seed = given
+            pool, seed = draw_pool(initializer, factor, seed, config.dim, source)
+        return Table(GraphStore(config, Workers(), pool.numpy(), seed), arguments)

@@ -1,48 +1,132 @@
-"""The one small variable that stands for all of a table's rows among Keras's weights."""
+"""The one small variable that stands for all of a table's rows among a model's weights."""
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from .._binding.library import TICKET_SIZE
+from . import weights
+from .graph_store import GraphStore, GraphVariable
 from .store import Store
 
 
+class _AnyLength(tf.TensorShape):
+    """Keras compares a variable's shape with an array's, and a table's bytes have any length."""
+
+    def __eq__(self, other: object) -> bool:
+        return len(other) == 1 if isinstance(other, tuple) else bool(super().__eq__(other))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tf.TensorShape.__hash__
+
+
 class TableVariable(keras.Variable):
-    """Its gradient is a ticket for the rows' gradient, which is pending in the core."""
+    """Its gradient is a ticket for the rows' gradient, which is pending in the core.
+
+    Attributes:
+        inner: the `tf.Variable` behind it, once Keras has made that. Tapes, `tf.Module` and TF1's
+            collections give users that one, so it stands for the table too.
+    """
 
     def __init__(self, store: Store) -> None:
+        self.store = store
+        self.inner: list[tf.Variable] = []
         super().__init__(
             "zeros", shape=(TICKET_SIZE,), dtype="float32", autocast=False, name="rows"
         )
-        self.store = store
+        self._track_trackable(store, "table")
+
+    def _initialize(self, value: Any) -> None:
+        store = self.store
+        super()._initialize(GraphVariable(store) if isinstance(store, GraphStore) else value)
+        self.inner.append(self._value)
+        for variable in self._copies():
+            variable._pentad_store, variable._constraint = store, self.constraint
+
+    def _copies(self) -> list[tf.Variable]:
+        """The inner variable, and under a strategy each replica's."""
+        return [copy for whole in self.inner for copy in (whole, *getattr(whole, "values", ()))]
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self._trainable = bool(value)
+        for variable in self._copies():
+            variable._trainable = self._trainable
 
     @property
     def constraint(self) -> Callable[[Any], NoReturn]:
-        """A Keras optimizer runs this after stepping the variable, which ours never does."""
-        return self._refuse_step
+        """Keras's and TF1's optimizers run this after stepping a variable. Ours never do."""
+        return functools.partial(_refuse_step, self.store.name)
 
-    def _refuse_step(self, value: Any) -> NoReturn:
-        raise ValueError(
-            f"a Keras optimizer cannot update the table {self.store.name!r}. Wrap it: "
-            "pentad.sparse_embedding.Optimizer(keras.optimizers.Adam())"
-        )
+    # TF1's optimizers ask for these two on their way to the constraint.
+
+    @property
+    def _in_graph_mode(self) -> bool:
+        return self.store.in_graph
+
+    @property
+    def device(self) -> str:
+        return str(self.value.device)
+
+    def _trackable_children(self, save_type: str = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        """A checkpoint of a model's variables alone holds the rows too."""
+        return {"table": self.store} if save_type == "checkpoint" else {}
+
+    # `get_weights` reads `numpy`, `.h5` files read `__array__`, and both return through `assign`.
+
+    @property
+    def shape(self) -> tf.TensorShape:
+        return _AnyLength([TICKET_SIZE])
+
+    def numpy(self) -> Any:
+        return weights.snapshot(self.store) if tf.executing_eagerly() else super().numpy()
+
+    def __array__(self, dtype: Any = None, *, copy: bool | None = None) -> Any:
+        whole = self.store.config.saved and tf.executing_eagerly()
+        return np.asarray(self.store.serialize() if whole else self.value, dtype)
 
     def assign(self, value: Any) -> Any:
-        """Only `set_weights` has a reason to call this."""
+        store = self.store
+        if tf.executing_eagerly():
+            given = value.numpy() if isinstance(value, TableVariable) else value
+            if isinstance(given, weights.TableWeights) and given.rows.shard == store.shard:
+                weights.restore(store, given.rows)
+                return self.value
+            if isinstance(given, np.ndarray) and given.dtype == np.uint8:
+                store.deserialize(given)
+                return self.value
         warnings.warn(
-            f"the rows of the table {self.store.name!r} stay as they are: get_weights "
-            "and set_weights leave them out, and so does restore_best_weights. Use "
-            "ModelCheckpoint, or save_weights and load_weights",
+            f"the rows of the table {store.name!r} stay as they are: the value given for it holds "
+            "none, or only another worker's. Give set_weights the arrays of get_weights unchanged, "
+            "or use ModelCheckpoint, or save_weights and load_weights",
             stacklevel=2,
         )
         return super().assign(value)
 
 
+def _refuse_step(table_name: str, value: Any) -> NoReturn:
+    raise ValueError(
+        f"a stock optimizer cannot update the table {table_name!r}. Wrap it: "
+        "pentad.sparse_embedding.Optimizer(keras.optimizers.Adam()), or for one of TF1, "
+        "pentad.sparse_embedding.v1.Optimizer(tf.compat.v1.train.AdamOptimizer())"
+    )
+
+
 def store_of(variable: Any) -> Store | None:
     """The table that a variable stands for, if any."""
-    return variable.store if isinstance(variable, TableVariable) else None
+    if isinstance(variable, TableVariable):
+        return variable.store
+    return getattr(variable, "_pentad_store", None)

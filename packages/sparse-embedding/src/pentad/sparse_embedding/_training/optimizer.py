@@ -16,6 +16,14 @@ from .._table.store import Store, merged_groups
 from .._table.variable import store_of
 from . import update
 
+# What Keras's optimizers read at each step, and so honour when it is set later.
+_DENSE_SETTINGS = frozenset(
+    (
+        *("weight_decay", "clipnorm", "clipvalue", "global_clipnorm", "loss_scale_factor"),
+        *("use_ema", "ema_momentum", "ema_overwrite_frequency", "gradient_accumulation_steps"),
+    )
+)
+
 
 @keras.saving.register_keras_serializable("pentad.sparse_embedding")
 class Optimizer(keras.optimizers.Optimizer):
@@ -70,7 +78,8 @@ class Optimizer(keras.optimizers.Optimizer):
         if dense and not self.dense.built:
             self.dense.build(dense)
             self._start_from_worker_0(dense)
-        if not self.built:
+        # Loading an `.h5` file builds the optimizer on no variables.
+        if not (self.built and self._trainable_variables):
             super().build(list(variables))
 
     @unconverted
@@ -109,6 +118,11 @@ class Optimizer(keras.optimizers.Optimizer):
             store = store_of(variable)
             if store is None:
                 continue
+            if store.in_graph:
+                raise ValueError(
+                    f"table {store.name!r} is in a TF1 graph: train it with "
+                    "pentad.sparse_embedding.v1.Optimizer"
+                )
             if store.workers.count != self._workers.count or (
                 store.workers.count == 1 and Workers.of(None).count > 1
             ):
@@ -251,6 +265,35 @@ class Optimizer(keras.optimizers.Optimizer):
                 "optimizer a schedule or a variable"
             )
         self.dense.learning_rate = value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in _DENSE_SETTINGS or "dense" not in vars(self):
+            super().__setattr__(name, value)
+        elif self.dense is not None:
+            setattr(self.dense, name, value)
+            _checked(self.dense)
+        elif value:
+            raise ValueError(f"{name} is that of dense=, and there is none")
+
+    @property
+    def _model_variables_moving_average(self) -> list[Any]:
+        """For `SwapEMAWeights`. Rows have no average, so a table's variable swaps with itself."""
+        averages = self.dense._model_variables_moving_average
+        return [
+            variable if store_of(variable) else averages[self.dense._get_variable_index(variable)]
+            for variable in self._trainable_variables
+        ]
+
+    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
+        """Excludes variables from the weight decay of `dense`. Tables have none."""
+        if self.dense is not None:
+            self.dense.exclude_from_weight_decay(var_list, var_names)
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Takes a value for each of `variables`."""
+        super().set_weights(weights)
+        if self._setting("built"):
+            self.dense.set_weights(weights[len(self._variables) :])
 
     def scale_loss(self, loss: Any) -> Any:
         return loss if self.dense is None else self.dense.scale_loss(loss)

@@ -29,6 +29,8 @@ def take_pending(
 
     With `hold` they stay in the core, to be added to the next ones, and the result is empty.
     """
+    for store in stores:
+        store.stepped = True
     device = stores[0].device
     if device and resident:
         return [Gradient(stores[0], *device.collect(tickets[0], hold))]
@@ -72,8 +74,8 @@ def squared_norms(gradients: Sequence[Gradient]) -> list[tf.Tensor]:
     return norms
 
 
-def apply(group: list[Gradient]) -> None:
-    """One step of each table's optimizer."""
+def apply(group: list[Gradient]) -> tf.Tensor:
+    """One step of each table's optimizer. In a TF1 graph, running the result takes it."""
     first = group[0].store
     rates = [gradient.store.config.optimizer._rate(gradient.store.step) for gradient in group]
     # Only a disk can make an update fail, and then every worker has to hear of it.
@@ -84,6 +86,7 @@ def apply(group: list[Gradient]) -> None:
         failure = _apply_on_host(group, rates, empty(tf.int64), defer)
     if defer:
         first.workers.confirm(failure)
+    return failure
 
 
 def _apply_on_host(

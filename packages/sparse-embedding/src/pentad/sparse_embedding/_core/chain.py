@@ -1,0 +1,103 @@
+"""A table's chain of saves: a full one, and the increments on top of it."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import os
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from . import manifest
+from .config import Shard
+
+Save = dict[str, Any]
+File = dict[str, Any]
+
+# This many increments of one size are joined into one file, so a chain grows with the logarithm.
+_FAN_IN = 16
+# No save's own id has this bit.
+_JOINED = 2**63
+
+
+class _Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+
+
+@dataclasses.dataclass
+class History:
+    """The saves that a table wrote or loaded, and how their files looked when last known whole."""
+
+    ids: set[str] = dataclasses.field(default_factory=set)
+    _stamps: dict[str, _Stamp | None] = dataclasses.field(default_factory=dict)
+
+    def trust(self, folder: Path, files: Iterable[File]) -> None:
+        """Notes the files, in place of all others."""
+        self._stamps = {file["name"]: _stamp(folder / file["name"]) for file in files}
+
+    def doubted(self, folder: Path, files: Iterable[File]) -> list[File]:
+        """The files that something has touched since."""
+        return [
+            file
+            for file in files
+            if (stamp := _stamp(folder / file["name"])) is None
+            or stamp != self._stamps.get(file["name"])
+        ]
+
+
+def _stamp(path: Path) -> _Stamp | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def seal(path: Path) -> int:
+    """Backdates a new file, so that even a write in the same clock tick shows. Returns its size."""
+    status = path.stat()
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - 2 * 10**9))
+    return status.st_size
+
+
+def files_in_care(saves: list[Save], worker: Shard) -> list[File]:
+    """The workers divide a chain's files between them, however many wrote it."""
+    return [file for save in saves for file in save["files"][worker.rank :: worker.owners]]
+
+
+def length(saves: list[Save]) -> int:
+    return sum(save.get("count", 1) for save in saves)
+
+
+def shortened(folder: Path, saves: list[Save], name: int, table: int, worker: Shard) -> list[Save]:
+    """The same chain with a run of increments joined, if one is due. All workers call this."""
+    start = 1
+    for _, alike in itertools.groupby(saves[1:], lambda save: (length([save]), len(save["files"]))):
+        run = list(alike)[:_FAN_IN]
+        if len(run) == _FAN_IN:
+            joined = _join(folder, run, name | _JOINED, table, worker)
+            return [*saves[:start], joined, *saves[start + _FAN_IN :]]
+        start += len(run)
+    return saves
+
+
+def _join(folder: Path, run: list[Save], name: int, table: int, worker: Shard) -> Save:
+    """A file may hold several streams. The newest comes first, as it is read first."""
+    files = []
+    for rank, parts in enumerate(zip(*(save["files"] for save in reversed(run)), strict=True)):
+        path = folder / manifest.file_name(name, table, rank)
+        size = sum(part["bytes"] for part in parts)
+        files.append({"name": path.name, "bytes": size, "checksum": parts[-1]["checksum"]})
+        if rank % worker.owners != worker.rank:
+            continue
+        with open(path, "xb") as whole:
+            for part in parts:
+                with open(folder / part["name"], "rb") as source:
+                    shutil.copyfileobj(source, whole)
+        manifest.sync(path)
+        seal(path)
+    return {"id": run[-1]["id"], "files": files, "count": length(run)}
