@@ -227,3 +227,15 @@ def test_removing_half_of_the_rows_frees_half_of_a_full_disk(folders, tmp_path):
     assert firsts(table) == {k: k - 3 for k in range(1, 4800, 2)} | dict.fromkeys(
         range(-600, 0), -1
     )
+
+
+def test_a_disk_that_refuses_every_write_still_gets_the_empty_segments_back(tmp_path):
+    table = make_table(64, "disk", tmp_path)
+    rows = se.sparse_lookup(table, range(4800))
+    [file] = scratch_files(tmp_path)
+    full = file.stat().st_blocks
+    with disk_that_is_full():
+        table.remove(range(2400))
+    assert file.stat().st_blocks < 0.6 * full
+    se.sparse_lookup(table, range(2400))
+    close(table.items()[1], rows)

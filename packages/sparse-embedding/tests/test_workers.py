@@ -260,7 +260,8 @@ def fit_with_callbacks(strategy, rank, folder):
     callbacks = [
         keras.callbacks.ReduceLROnPlateau(patience=1, factor=0.999999),
         keras.callbacks.EarlyStopping(patience=2, restore_best_weights=True),
-        keras.callbacks.ModelCheckpoint(folder / f"{rank}.keras", save_best_only=True),
+        keras.callbacks.ModelCheckpoint(folder / "best.keras", save_best_only=True),
+        keras.callbacks.ModelCheckpoint(folder / "last.weights.h5", save_weights_only=True),
         keras.callbacks.LambdaCallback(
             on_train_batch_end=lambda _, logs: batches.append(logs["loss"])
         ),
@@ -281,6 +282,9 @@ def test_workers_get_the_logs_of_one_process_so_that_callbacks_decide_alike(clus
     assert first == second and len(first["loss"]) < 9 and len(set(first["learning_rate"])) > 1
     for name, values in expected.items():
         close(first[name], values, 1e-4)
+    best = keras.models.load_model(tmp_path / "best.keras")
+    close(best(np.arange(9)), first["outputs"])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["best.keras", "last.weights.h5"]
 
 
 def wild_timestamp(strategy, rank):
@@ -324,3 +328,20 @@ def test_workers_join_their_increments(clusters, tmp_path):
     expected, _ = clusters(2).run(long_chain, tmp_path)
     se.load(table := make_table(), tmp_path)
     assert contents(table) == expected and len(list(tmp_path.glob("*.rows"))) == 8
+
+
+class OwnLogs(keras.Sequential):
+    def test_step(self, data):
+        return {"largest": tf.reduce_max(self(data))}
+
+
+def evaluate_own_logs(strategy, rank):
+    items = se.Embedding(1, strategy=strategy)
+    items.table.assign([rank], [[rank]])
+    model = OwnLogs([keras.Input((), dtype="int64"), items])
+    model.compile()
+    return model.evaluate(np.array([rank]), verbose=0, return_dict=True)
+
+
+def test_a_custom_steps_own_logs_are_averaged_over_workers(clusters):
+    assert clusters(2).run(evaluate_own_logs) == [{"largest": 0.5}] * 2

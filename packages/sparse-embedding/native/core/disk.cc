@@ -281,6 +281,11 @@ bool Disk::shrink(const Moved& moved) {
     }
   } catch (...) {
     trim();
+    // Where even writing in place needs space, the free segments are all that can be given back.
+    for (size_t number : free_) {
+      fallocate(file(number).descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                offset(number, 0), segment_records_ * record_bytes());
+    }
     throw;
   }
   trim();

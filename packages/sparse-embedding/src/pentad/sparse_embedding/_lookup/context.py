@@ -16,6 +16,7 @@ from tensorflow.python.eager import record
 
 from .._binding.library import HOST, ops
 from .._core.diagnostics import Symptom, warn
+from .._distributed.files import save_whole_files
 from .._distributed.logs import share_logs
 from .._table.table import Table, tables_in
 
@@ -82,7 +83,7 @@ def _holds_call(layer: keras.layers.Layer) -> bool:
 
 
 def join_model(table: Table, ids: Any, keys: tf.Tensor) -> None:
-    """Gives the running model shared logs, and warns if it may have merged ids by a cast."""
+    """Readies the running model for several workers, and warns if its casts may merge ids."""
     model, store = _model(), table._store
     if model is None:
         return
@@ -93,6 +94,7 @@ def join_model(table: Table, ids: Any, keys: tf.Tensor) -> None:
         and model.distribute_strategy.num_replicas_in_sync == 1
     ):
         share_logs(model, store.workers)
+        save_whole_files(model, store.workers.rank)
     if ids.dtype == tf.string:
         return
     inputs = tf.nest.flatten(getattr(model, "inputs", None) or [])
