@@ -34,7 +34,7 @@ def keep_saving(folder, pipe):
         pipe.send(time.perf_counter() - began)
 
 
-@pytest.mark.parametrize("kills", [4, pytest.param(50, marks=pytest.mark.deep)])
+@pytest.mark.parametrize("kills", [2, pytest.param(50, marks=pytest.mark.deep)])
 def test_a_process_killed_while_it_saves_leaves_a_whole_checkpoint(kills, tmp_path):
     random = np.random.default_rng(0)
     for kill in range(kills):

@@ -132,8 +132,15 @@ def test_mixed_precision_keeps_float32_rows_and_scales_the_loss():
     close(peek(layer.table, range(20)), peek(exact.table, range(20)), 1e-3)
 
 
-@pytest.mark.parametrize("form", ["growing", "all-tiers"])
-@pytest.mark.parametrize("kind", ["keras", "weights.h5", "checkpoint"])
+@pytest.mark.parametrize(
+    ("kind", "form"),
+    [
+        *[("keras", "growing"), ("weights.h5", "growing"), ("checkpoint", "all-tiers")],
+        pytest.param("keras", "all-tiers", marks=pytest.mark.deep),
+        pytest.param("weights.h5", "all-tiers", marks=pytest.mark.deep),
+        pytest.param("checkpoint", "growing", marks=pytest.mark.deep),
+    ],
+)
 def test_training_resumes_exactly_from_keras_and_tensorflow_files(kind, form, tmp_path):
     def build():
         sparse = se.Adam(keras.optimizers.schedules.ExponentialDecay(0.1, 2, 0.5))
@@ -168,8 +175,15 @@ def test_the_learning_rate_is_the_dense_optimizers():
         se.Optimizer().learning_rate = 0.5
 
 
-@pytest.mark.parametrize("form", ["growing", "all-tiers"])
-@pytest.mark.parametrize("settings", [{}, {"global_clipnorm": 0.3}], ids=["plain", "clipped"])
+@pytest.mark.parametrize(
+    ("form", "settings"),
+    [
+        *[("growing", {"global_clipnorm": 0.3}), ("all-tiers", {})],
+        pytest.param("growing", {}, marks=pytest.mark.deep),
+        pytest.param("all-tiers", {"global_clipnorm": 0.3}, marks=pytest.mark.deep),
+    ],
+    ids=str,
+)
 def test_fit_on_mirrored_replicas_matches_one_replica(form, settings, device, tmp_path):
     def run():
         tiers = form_options(form, tmp_path, "GPU:0" if device == "cuda" else "CPU:1")

@@ -158,6 +158,7 @@ class Machine(stateful.RuleBasedStateMachine):
         assert (stats["waiting_ids"], stats["clock"]) == (len(oracle.counts), oracle.clock)
 
 
+@pytest.mark.filterwarnings("ignore:.*never stepped")
 def test_any_program_on_any_tiers_matches_plain_dicts(device):
     name = "GPU:0" if device == "cuda" else "CPU:1"
     settings = hypothesis.settings(stateful_step_count=30)

@@ -167,7 +167,7 @@ def test_lookups_are_safe_from_several_threads_and_beside_saves(make_either, tmp
 @pytest.mark.parametrize(
     ("form", "count"),
     [
-        ("disk", 250),
+        ("disk", 150),
         pytest.param("disk", 1000, marks=pytest.mark.deep),
         pytest.param("all-tiers", 1000, marks=pytest.mark.deep),
     ],

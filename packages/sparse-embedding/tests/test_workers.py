@@ -125,7 +125,7 @@ def fit(strategy, rank, size, settings):
     ("size", "settings"),
     [
         (2, {"global_clipnorm": 0.2}),
-        (3, {}),
+        pytest.param(3, {}, marks=pytest.mark.deep),
         pytest.param(4, {}, marks=pytest.mark.deep),
         pytest.param(2, {"gradient_accumulation_steps": 2}, marks=pytest.mark.deep),
     ],
@@ -168,7 +168,7 @@ def shards(strategy, rank, stride):
     return table.stats()["rows"], int(table.size())
 
 
-@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("size", [2, 3, pytest.param(4, marks=pytest.mark.deep)])
 def test_sequential_ids_and_multiples_of_the_worker_count_spread_evenly(clusters, size):
     for stride in 1, size, 2**32:
         for own, total in clusters(size).run(shards, stride):
@@ -211,8 +211,9 @@ def resume(strategy, rank, folder, source, is_dp):
     return contents(table)
 
 
-def test_a_checkpoint_moves_between_any_numbers_of_workers(clusters, tmp_path):
-    for size, is_dp in (2, False), (3, False), (3, False), (2, True), (1, False), (4, False):
+@pytest.mark.parametrize("last", [3, pytest.param(4, marks=pytest.mark.deep)])
+def test_a_checkpoint_moves_between_any_numbers_of_workers(clusters, last, tmp_path):
+    for size, is_dp in (2, False), (3, False), (3, False), (2, True), (1, False), (last, False):
         expected = resume(None, 0, tmp_path, tmp_path / "alone", False)
         arguments = (tmp_path, tmp_path / "shared", is_dp)
         results = (

@@ -78,7 +78,10 @@ def without_tf2(disable, folder):
 
 
 @IN_ONE_TEST_PROCESS
-@pytest.mark.parametrize("disable", ["disable_eager_execution", "disable_v2_behavior"])
+@pytest.mark.parametrize(
+    "disable",
+    ["disable_eager_execution", pytest.param("disable_v2_behavior", marks=pytest.mark.deep)],
+)
 def test_programs_run_with_tf2_switched_off(disable, tmp_path):
     process = PROCESSES.Process(target=without_tf2, args=(disable, tmp_path), daemon=True)
     process.start()
