@@ -71,7 +71,7 @@ def train(title, mode, training, held_out):
         "curve": torch.tensor(curve),
         "scores": metrics.value(),
         "total": metrics.running_total(),
-        "weights": {name: pl.gather(p).detach() for name, p in model.named_parameters()},
+        "weights": pl.full_state_dict(model),
     }
 
 

@@ -117,3 +117,16 @@ def test_a_model_without_a_grid_exports_with_a_dynamic_batch():
     exported = torch.export.export(model, inputs(3), dynamic_shapes=(batch, batch))
     others = inputs(9)
     torch.testing.assert_close(exported.module()(*others), model(*others))
+
+
+def test_grouped_query_attention_with_a_mask_suits_the_memory_efficient_kernel(monkeypatch):
+    fused, calls = torch.nn.functional.scaled_dot_product_attention, []
+
+    def spy(query, key, *args, enable_gqa, **options):
+        calls.append((key.shape[-3], enable_gqa))
+        return fused(query, key, *args, enable_gqa=enable_gqa, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
+    layer, x = pl.Attention(8, 4, 2), torch.ones(1, 3, 8)
+    layer(x), layer(x, torch.ones(3, 3, dtype=torch.bool))
+    assert calls == [(2, True), (4, False)]

@@ -10,12 +10,12 @@ import pytest
 import torch
 import torch.distributed as dist
 from support.catalogue import CASES, draw
-from support.oracle import Setup, close, matches, randn
+from support.oracle import Setup, close, deep, matches, randn
 from support.processes import on_processes
 
 import pentad.parallel_layers as pl
 from pentad.parallel_layers._grid import context_of
-from pentad.parallel_layers._transport import Receive, Send
+from pentad.parallel_layers._transport import Receive, Send, _nccl_collectives
 from pentad.parallel_layers._transport._nccl import NcclTransport
 from pentad.parallel_layers._transport._segment import is_running
 
@@ -46,20 +46,55 @@ def test_messages_of_any_size_and_strides_arrive_and_sums_agree_to_the_bit(name,
 
 
 def check_nccl_calls(setup):
-    grid = setup.grid()
-    context = context_of(grid)
-    transport = NcclTransport(context.transport.position, torch.device("cpu"), grid.mesh)
-    context.transport = context.converter.transport = transport
-    for name in CASES:
-        with grid:
-            layer, dense, inputs = draw(name, 2)
-        matches(layer, dense, *inputs)
-    assert transport.bytes_sent > 0
+    """Returns the names of the collectives that were called."""
+    called, sent = set(), []
+
+    def spy(name, real):
+        return lambda *args, **kwargs: called.add(name) or real(*args, **kwargs)
+
+    for native in (False, True):
+        grid = setup.grid()
+        context = context_of(grid)
+        if native:
+            transport = NcclTransport(context.transport.position, torch.device("cpu"), grid.mesh)
+            context.transport = context.converter.transport = transport
+        with pytest.MonkeyPatch.context() as patch:
+            for name in ("all_gather_single", "reduce_scatter_single"):
+                patch.setattr(_nccl_collectives, name, spy(name, getattr(_nccl_collectives, name)))
+            for name in CASES:
+                with grid:
+                    layer, dense, inputs = draw(name, 2 + native)
+                matches(layer, dense, *inputs)
+            layer = pl.Linear(7, 5, grid=grid)
+            x = grid.distribute(torch.ones(5, 7))
+            layer(x)  # whose checks broadcast and reduce too
+            for name in ("broadcast", "batch_isend_irecv"):
+                patch.setattr(dist, name, spy(name, getattr(dist, name)))
+            before = grid.bytes_sent
+            pl.gather(layer(x))
+            sent.append(grid.bytes_sent - before)
+    assert sent[0] == sent[1]
+    return called
 
 
-@pytest.mark.parametrize("setup", [Setup("1d", (3,)), Setup("2d", (2, 2))], ids=str)
-def test_the_calls_of_the_nccl_transport_are_right_when_gloo_answers_them(setup):
-    on_processes(setup.world_size, check_nccl_calls, setup)
+GATHER_AND_SCATTER = {"all_gather_single", "reduce_scatter_single"}
+
+
+@pytest.mark.parametrize(
+    ("setup", "expected"),
+    [
+        (Setup("1d", (3,), sequence_parallel=True), GATHER_AND_SCATTER),
+        (Setup("2d", (2, 2)), {"all_gather_single", "broadcast"}),
+        deep(Setup("1d", (3,)), {"all_gather_single"}),
+        deep(Setup("2.5d", (2, 2, 2)), {"all_gather_single", "broadcast"}),
+        deep(Setup("3d", (2, 2, 2)), GATHER_AND_SCATTER),
+    ],
+    ids=str,
+)
+def test_nccls_own_collectives_are_right_on_uneven_shards_when_gloo_answers_them(setup, expected):
+    for called in on_processes(setup.world_size, check_nccl_calls, setup):
+        assert called >= expected
+        assert setup.mode == "3d" or "batch_isend_irecv" not in called
 
 
 def segments():

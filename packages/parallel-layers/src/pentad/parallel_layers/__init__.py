@@ -1,6 +1,9 @@
 """Layers that give the same numbers on one process and in 1D, 2D, 2.5D and 3D parallelism."""
 
-from . import _old_pickles, init
+import importlib
+from types import ModuleType
+
+from . import _functions, _old_pickles, init
 from ._dtensor import gather
 from ._grid import Grid
 from ._launch import launch
@@ -19,6 +22,7 @@ from ._layers import (
 )
 from ._parallelize import materialize, parallelize
 from ._planner import Estimate, plan
+from ._saving import full_state_dict, save_pretrained
 
 __all__ = [
     "MLP",
@@ -34,12 +38,21 @@ __all__ = [
     "Linear",
     "PatchEmbedding",
     "RMSNorm",
+    "full_state_dict",
     "gather",
     "init",
     "launch",
     "materialize",
     "parallelize",
     "plan",
+    "save_pretrained",
 ]
 
+_functions.install()
 _old_pickles.register_modules()
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "hf":  # imports Transformers, which is optional and slow
+        return importlib.import_module(f"{__name__}.hf")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -179,10 +179,11 @@ def _join(rank: int, world_size: int, folder: str, environment: dict[str, str]) 
     if gpus >= world_size and dist.is_nccl_available():
         backend = "cpu:gloo,cuda:nccl"
     store = FileStore(str(Path(folder, "store")), world_size)
-    dist.init_process_group(backend, store=store, rank=rank, world_size=world_size)
-    if backend != "gloo":
-        # NCCL connects at its first call, which needs every rank. An exchange may leave some out.
-        dist.all_reduce(torch.zeros(1, device="cuda"))
+    # With a device, NCCL connects at once. Else its first call would need every rank.
+    device = None if backend == "gloo" else torch.device("cuda", rank)
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=world_size, device_id=device
+    )
 
 
 def _exit_with_parent() -> None:

@@ -1,23 +1,38 @@
 """Every private interface of torch that the package uses. Written for torch 2.11 to 2.13."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch._C._distributed_c10d import FileStore as FileStore
 from torch._C._distributed_c10d import HashStore as HashStore
+from torch._C._distributed_c10d import Store
+from torch._compile import _disable_dynamo
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement
 from torch.distributed.tensor._dtensor_spec import DTensorSpec as DTensorSpec
 from torch.distributed.tensor._dtensor_spec import TensorMeta
 from torch.distributed.tensor.placement_types import _StridedShard
+from torch.optim.optimizer import _foreach_supported_types as _optimizer_foreach_types
+from torch.utils import _foreach_utils, _python_dispatch, checkpoint
 from torch.utils._pytree import tree_map_only as tree_map_only
 
 StridedShard = _StridedShard
 disable_torch_function = torch._C.DisableTorchFunction
+without_subclass_functions = torch._C.DisableTorchFunctionSubclass
+hidden_from_dispatch_modes = torch._C._DisableTorchDispatch
+
+# torch 2.13 renamed these two.
+all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
+reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
+
+_DTensor = TypeVar("_DTensor", bound=DTensor)
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
 
 # For `launch` to import once. torch's optimizers import dynamo, which takes seconds.
 SLOW_IMPORTS = ["torch._dynamo", "torch.distributed.checkpoint"]
@@ -26,6 +41,94 @@ SLOW_IMPORTS = ["torch._dynamo", "torch.distributed.checkpoint"]
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""
     return torch._C._current_graph_task_id() != -1
+
+
+def eager(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """`torch.compiler.disable`, which imports dynamo only when the function is first called."""
+    return _disable_dynamo(function)
+
+
+def outside_selective_checkpointing(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Have selective activation checkpointing recompute all of `function`.
+
+    It replays saved results operator by operator, in order. Collectives fill their buffers in
+    place, and in the order in which messages arrive.
+    """
+    modes = checkpoint._CachingTorchDispatchMode, checkpoint._CachedTorchDispatchMode
+
+    @wraps(function)
+    def hidden(*args: _P.args, **kwargs: _P.kwargs) -> _T:
+        if torch._C._len_torch_dispatch_stack() and any(
+            isinstance(mode, modes) for mode in _python_dispatch._get_current_dispatch_mode_stack()
+        ):
+            with _python_dispatch._disable_current_modes():
+                return function(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return hidden
+
+
+def never_trace(kind: type[torch.Tensor]) -> None:
+    """Have `torch.compile` leave every operation on a class of tensors to eager mode."""
+    from torch._dynamo import config
+
+    config.nontraceable_tensor_subclasses.add(kind)
+
+
+def allow_foreach(kind: type[torch.Tensor]) -> None:
+    """Let optimizers and clipping choose their foreach form for a class, as they do for DTensor."""
+    for kinds in (_optimizer_foreach_types, _foreach_utils._foreach_supported_types):
+        cast(list[type], kinds).append(kind)
+
+
+def operator_name(func: object) -> str | None:
+    """The name of a `torch.ops` operator, with its namespace in front unless that is ATen."""
+    if isinstance(func, torch._ops.OpOverload):
+        func = func.overloadpacket
+    if not isinstance(func, torch._ops.OpOverloadPacket):
+        return None
+    return str(func._qualified_op_name).removeprefix("aten::").replace("::", ".")
+
+
+def written_arguments(func: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+    """The arguments that an operator's schema says it writes to."""
+    if not isinstance(func, torch._ops.OpOverload):
+        return []
+    return [
+        args[index] if index < len(args) else kwargs.get(argument.name)
+        for index, argument in enumerate(func._schema.arguments)
+        if argument.alias_info is not None and argument.alias_info.is_write
+    ]
+
+
+def is_seeded_operator(name: str) -> bool:
+    """Whether the operator that `operator_name` calls `name` may draw random numbers."""
+    namespace, _, name = name.rpartition(".")
+    packet = getattr(getattr(torch.ops, namespace or "aten"), name, None)
+    return isinstance(packet, torch._ops.OpOverloadPacket) and any(
+        torch.Tag.nondeterministic_seeded in getattr(packet, overload).tags
+        for overload in packet.overloads()
+    )
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """The number of writes in place that a tensor has seen, where torch counts them."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def storage_id(tensor: torch.Tensor) -> int | None:
+    """What a tensor has in common with its views; None if it is not an ordinary strided one."""
+    if tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
+        return None
+    return int(tensor.untyped_storage()._cdata)
+
+
+def move_gradient_hooks(old: torch.Tensor, new: torch.Tensor) -> None:
+    """Give `new` the hooks of `old`. Their handles can still remove them."""
+    if old._backward_hooks is not None:
+        new._backward_hooks = old._backward_hooks
+    if old._post_accumulate_grad_hooks is not None:
+        new._post_accumulate_grad_hooks = old._post_accumulate_grad_hooks
 
 
 def safe_softmax(scores: torch.Tensor, dim: int) -> torch.Tensor:
@@ -51,9 +154,15 @@ def make_spec(
     return DTensorSpec(mesh, tuple(placements), tensor_meta=meta)
 
 
-def dtensor_from_spec(local: torch.Tensor, spec: DTensorSpec) -> DTensor:
+def dtensor_from_spec(local: torch.Tensor, spec: DTensorSpec, kind: type[_DTensor]) -> _DTensor:
     """`DTensor.from_local`, outside autograd and without its checks."""
-    return DTensor(local, spec, requires_grad=False)
+    tensor: Any = kind.__new__(kind, local, spec, requires_grad=False)
+    return cast(_DTensor, tensor)
+
+
+def set_local_tensor(tensor: DTensor, local: torch.Tensor, spec: DTensorSpec) -> None:
+    """Put another shard inside a DTensor."""
+    tensor._local_tensor, tensor._spec = local, spec
 
 
 def local_tensor(tensor: DTensor) -> torch.Tensor:
@@ -61,17 +170,17 @@ def local_tensor(tensor: DTensor) -> torch.Tensor:
     return tensor._local_tensor
 
 
-def local_alias(tensor: DTensor) -> torch.Tensor:
-    """The shard inside a DTensor, once it has arrived, with the DTensor's version counter."""
+def local_alias(tensor: DTensor, base: DTensor) -> torch.Tensor:
+    """The shard inside a DTensor, once it has arrived, with the version counter of `base`."""
     local = tensor._local_tensor
     if isinstance(local, AsyncCollectiveTensor):
         local = local.wait()
-    if tensor.is_inference():
+    if base.is_inference() or local.is_inference():
         return local.detach()
     # An in-place operator counts on the DTensor's version and not on its shard's. Sharing the
     # former lets autograd notice, as on one process, that a tensor it saved was overwritten.
     with torch._C._DisableTorchDispatch(), disable_torch_function():
-        alias = tensor.detach()
+        alias = base.detach()
         alias.data = local
     return alias
 
@@ -89,6 +198,11 @@ def unflatten_mesh(mesh: DeviceMesh, shape: tuple[int, ...], names: tuple[str, .
 def default_group() -> dist.ProcessGroup:
     """The default process group."""
     return dist.distributed_c10d._get_default_group()
+
+
+def default_store() -> Store:
+    """The key-value store of the default process group."""
+    return dist.distributed_c10d._get_default_store()
 
 
 def default_timeout() -> float:

@@ -5,26 +5,34 @@ from ._parameters import (
     accept_whole_tensors,
     assign,
     is_sharded,
+    laid_out_like,
     local_data,
     local_index,
     position_of,
-    replace_tensors,
     stored_layout,
 )
+from ._placements import layout_of
+from ._replace import replace_tensors
+from ._tensor import GridTensor, ViewOf, user_attributes
 from ._torch_function import is_metadata, name_of
 
 __all__ = [
     "DTensorConverter",
+    "GridTensor",
+    "ViewOf",
     "accept_whole_tensors",
     "assign",
     "converter_of",
     "gather",
     "is_metadata",
     "is_sharded",
+    "laid_out_like",
+    "layout_of",
     "local_data",
     "local_index",
     "name_of",
     "position_of",
     "replace_tensors",
     "stored_layout",
+    "user_attributes",
 ]

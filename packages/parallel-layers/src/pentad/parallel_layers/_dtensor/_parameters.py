@@ -1,16 +1,18 @@
 """Moves whole values into parameters that are DTensors."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 import torch
+import torch.distributed as dist
 from torch import nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 
 from .._sharding import Index, Layout, MeshPosition
-from .._torch_compat import local_tensor, own_buffers, own_parameters
-from ._converter import gather
+from .._torch_compat import local_tensor, own_parameters
+from ._converter import ONE_RANKS_SHARD, converter_of, gather
 from ._placements import layout_of
+from ._tensor import GridTensor
 
 
 def local_data(parameter: torch.Tensor) -> torch.Tensor:
@@ -42,41 +44,16 @@ def stored_layout(parameter: torch.Tensor) -> Layout:
     return layout
 
 
-def is_sharded(tensor: torch.Tensor) -> bool:
+def is_sharded(tensor: object) -> bool:
     """Whether ranks hold different parts of a tensor."""
     return isinstance(tensor, DTensor) and not all(p.is_replicate() for p in tensor.placements)
 
 
 def assign(parameter: torch.Tensor, value: torch.Tensor) -> None:
     """Store this rank's part of a whole value, unseen by autograd like a write through `.data`."""
-    local_data(parameter).data.copy_(local_data(_like(parameter, value.detach())))
-
-
-def replace_tensors(
-    model: nn.Module, change: Callable[[torch.Tensor], torch.Tensor]
-) -> dict[torch.Tensor, torch.Tensor]:
-    """Put `change(tensor)` in the place of each parameter and buffer, keeping ties.
-
-    Returns:
-        For each new tensor, the one that it replaced if that held no memory; else itself.
-    """
-    places: dict[torch.Tensor, list[tuple[nn.Module, str]]] = {}
-    for module in model.modules():
-        for name, held in (*own_parameters(module).items(), *own_buffers(module).items()):
-            if held is not None:
-                places.setdefault(held, []).append((module, name))
-    replaced = {}
-    for owners in [places.pop(tensor) for tensor in list(places)]:  # frees one tensor at a time
-        old = getattr(*owners[0])
-        new = change(old)
-        if new is old:
-            continue
-        if isinstance(old, nn.Parameter):
-            new = nn.Parameter(new, old.requires_grad)
-        for module, name in owners:
-            setattr(module, name, new)
-        replaced[new] = old if old.is_meta else new
-    return replaced
+    local_data(parameter).data.copy_(local_data(laid_out_like(parameter, value.detach())))
+    if isinstance(parameter, GridTensor):
+        parameter.writes.count += 1
 
 
 def accept_whole_tensors(
@@ -89,17 +66,44 @@ def accept_whole_tensors(
         if parameter is None or not isinstance(value, torch.Tensor):
             continue
         if value.shape == parameter.shape:  # otherwise torch reports the mismatch
-            state_dict[prefix + name] = _like(parameter, value.detach())
+            with torch.no_grad():
+                state_dict[prefix + name] = laid_out_like(parameter, _usable(parameter, value))
 
 
-def _like(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    if not isinstance(parameter, DTensor):
-        return gather(value)
-    mesh, placements = parameter.device_mesh, parameter.placements
-    if isinstance(value, DTensor) and (value.device_mesh, value.placements) == (mesh, placements):
+def _usable(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """Raise on every rank if any of them was given the shard that another rank saved."""
+    if isinstance(value, GridTensor) or not isinstance(value, DTensor):
         return value
-    value = gather(value)
-    if layout_of(parameter) is None:
-        return distribute_tensor(value, mesh, placements, src_data_rank=None)
-    local = value[local_index(parameter)].clone(memory_format=torch.contiguous_format)
+    if not is_sharded(value):
+        return value.to_local() if layout_of(value) is not None else value
+    mesh = value.device_mesh
+    if isinstance(parameter, DTensor) and mesh is parameter.device_mesh:
+        return value
+    # A mesh from a file still has the coordinate of the rank that saved it.
+    foreign = not dist.is_initialized() or mesh.size() > dist.get_world_size()
+    foreign = foreign or int(mesh.mesh[tuple(mesh.get_coordinate() or ())]) != dist.get_rank()
+    if isinstance(parameter, DTensor):
+        transport = converter_of(parameter).transport
+        foreign = bool(transport.all_reduce_max([foreign], "a check of a state dict")[0])
+    if foreign:
+        raise ValueError(ONE_RANKS_SHARD)
+    return value
+
+
+def laid_out_like(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """`value`, with the class, mesh and placements of `parameter`."""
+    if not isinstance(parameter, DTensor):
+        return gather(value).detach()
+    mesh, placements = parameter.device_mesh, parameter.placements
+    layout = layout_of(parameter)
+    if isinstance(value, DTensor) and (value.device_mesh, value.placements) == (mesh, placements):
+        local = value.to_local().detach()
+    elif layout is None:
+        return distribute_tensor(gather(value), mesh, placements, src_data_rank=None)
+    else:
+        local = gather(value)[local_index(parameter)].clone(memory_format=torch.contiguous_format)
+    if not local.is_meta:
+        local = local.to(mesh.device_type)
+    if isinstance(parameter, GridTensor) and layout is not None:
+        return parameter.converter.as_dtensor(local, layout)
     return DTensor.from_local(local, mesh, placements, shape=value.shape, stride=parameter.stride())

@@ -54,14 +54,16 @@ def _layout_for(spec: DTensorSpec) -> Layout | None:
 
 
 @lru_cache(maxsize=4096)
-def spec_for(mesh: DeviceMesh, layout: Layout, dtype: torch.dtype) -> DTensorSpec:
+def spec_for(
+    mesh: DeviceMesh, layout: Layout, dtype: torch.dtype, strides: tuple[int, ...] | None = None
+) -> DTensorSpec:
     placements: list[Placement] = [Replicate()] * mesh.ndim
     for dim, sharding in enumerate(layout):
         for depth, axis in enumerate(sharding.axes):
             outer = math.prod(mesh.shape[other] for other in sharding.axes[:depth] if other > axis)
             placements[axis] = StridedShard(dim, split_factor=outer) if outer > 1 else Shard(dim)
     shape = shape_of(layout)
-    return make_spec(mesh, placements, shape, _strides(shape), dtype)
+    return make_spec(mesh, placements, shape, strides or _strides(shape), dtype)
 
 
 def _strides(shape: Sequence[int]) -> tuple[int, ...]:

@@ -1,26 +1,17 @@
-"""What a `TorchFunctionMode` needs to know about the functions that it is handed."""
+"""What `__torch_function__` needs to know about the functions that it is handed."""
 
 from typing import Any
 
 _VALUE_ATTRIBUTES = frozenset({"data", "data=", "T", "mT", "H", "mH", "real", "imag"})
-_METADATA_METHODS = frozenset(
-    [
-        "size",
-        "dim",
-        "numel",
-        "stride",
-        "element_size",
-        "is_floating_point",
-        "is_complex",
-        "is_contiguous",
-        "get_device",
-        "requires_grad_",
-        "register_hook",
-        "__len__",
-        "__hash__",
-        "__repr__",
-    ]
-)
+_METADATA = """
+    size dim ndimension numel nelement stride storage_offset dim_order element_size get_device
+    is_floating_point is_complex is_contiguous is_conj is_neg is_signed is_inference is_pinned
+    is_shared _is_view result_type data_ptr untyped_storage storage _typed_storage
+    _has_compatible_shallow_copy_type requires_grad_ detach_ retain_grad register_hook
+    register_post_accumulate_grad_hook __len__ __hash__ __repr__ __dir__ __setstate__
+    _clear_non_serializable_cached_data
+"""
+_METADATA_METHODS = frozenset(_METADATA.split())
 
 
 def name_of(func: Any) -> str:

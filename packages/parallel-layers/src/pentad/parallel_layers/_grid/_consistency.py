@@ -1,5 +1,6 @@
 """Checks that all ranks have built the same model."""
 
+from .._torch_compat import hidden_from_dispatch_modes
 from .._transport import Transport
 
 
@@ -21,5 +22,6 @@ class ConsistencyCheck:
     def verify(self) -> None:
         """Raise on every rank if the lines since the last check differ. Sends nothing if none."""
         if self._transport is not None and self._unchecked:
-            self._transport.check_same(self._unchecked, "models")
+            with hidden_from_dispatch_modes():  # a recomputation does not repeat this
+                self._transport.check_same(self._unchecked, "models")
             self._unchecked = []

@@ -42,6 +42,10 @@ class Grid:
             host), or `"auto"`, which takes `"shm"` where it can.
         seed: Fixes initial weights and dropout masks, the same in every mode and world size. By
             default it is drawn from rank 0's torch generator.
+        stage: The number of this grid's pipeline stage. Stages with one seed then get different
+            weights and masks.
+        check_inputs: Compare a checksum of the plain inputs between the ranks, and raise if they
+            differ: on every call of a parallelized model, and on some calls of anything else.
 
     Examples:
         >>> import torch, pentad.parallel_layers as pl
@@ -61,15 +65,19 @@ class Grid:
         sequence_parallel: bool = False,
         transport: str = "auto",
         seed: int | None = None,
+        stage: int | None = None,
+        check_inputs: bool = True,
     ) -> None:
         check_mode(mode, depth, sequence_parallel)
         _checks.one_of("transport", transport, ("auto", "torch", "shm"))
         seed = None if seed is None else _checks.integer("seed", seed)
+        stage = None if stage is None else _checks.integer("stage", stage)
         connection: Transport = SingleProcessTransport()
         if mode is not None:
             start_process_group()
             # Before subgroups and shared memory are set up, which hang if the ranks disagree.
-            options = f"{mode=}, {depth=}, {sequence_parallel=}, {transport=}, {seed=}"
+            options = f"{mode=}, {depth=}, {sequence_parallel=}, {transport=}, {stage=}, "
+            options += f"{check_inputs=}, {seed=}"
             connect(ranks_of(mesh), "torch").check_same([options], "grids")
             mesh = mesh_for(mode, mesh, depth)
             connection = connect(mesh, transport)
@@ -77,8 +85,8 @@ class Grid:
             raise ValueError("mesh was given, but mode=None is one process; choose a mode")
         self._context = GridContext(
             Mode(mode, connection.position.shape, sequence_parallel),
-            DTensorConverter(mesh, connection),
-            RNGTracker(_shared_seed(mesh) if seed is None else seed),
+            DTensorConverter(mesh, connection, check_inputs),
+            RNGTracker(_shared_seed(mesh) if seed is None else seed, stage=stage),
         )
         self._context.consistency.note(f"{self!r} with seed={self.seed}")
 
@@ -124,16 +132,17 @@ class Grid:
 
     @property
     def bytes_sent(self) -> int:
-        """The bytes that this rank's layers have sent so far, without checks and set-up.
+        """The bytes that this rank's layers, and the functions between them, have sent so far.
 
-        What torch sends for operators between layers, and what `gather` sends, is not counted.
+        Not counted are checks, set-up, `gather`, and the broadcasts that keep generators and
+        replicated parameters the same on all ranks.
         """
         return self._context.transport.bytes_sent
 
     def distribute(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Turn a plain tensor into a DTensor, so that it can meet the outputs of layers.
+        """Turn a plain tensor into a DTensor, for a parameter of your own or to save memory.
 
-        It is differentiable, sends nothing, and is the identity in mode `None`.
+        It is differentiable, and is the identity in mode `None`.
 
         Args:
             tensor: The whole tensor, the same on every rank.
@@ -143,6 +152,9 @@ class Grid:
         """
         _checks.tensor("tensor", tensor)
         converter, layout = self._context.converter, self._context.mode.activation(tensor.shape)
+        converter.inputs.sometimes(
+            converter.transport, "distribute", tensor, converter.inputs.calls
+        )
         return converter.from_local(
             redistribute(converter.transport, converter.to_local(tensor), layout)
         )

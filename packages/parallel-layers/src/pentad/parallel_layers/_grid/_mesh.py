@@ -2,13 +2,17 @@
 
 import atexit
 import os
+import threading
+from collections.abc import Callable, Hashable
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 
 from .._sharding import AXIS_NAMES, mesh_shape
-from .._torch_compat import HashStore, unflatten_mesh
+from .._torch_compat import HashStore, default_group, root_mesh, unflatten_mesh
+
+_made = threading.local()  # the meshes of the running process group
 
 
 def mesh_for(mode: str, mesh: DeviceMesh | None, depth: int | None) -> DeviceMesh:
@@ -29,11 +33,26 @@ def mesh_for(mode: str, mesh: DeviceMesh | None, depth: int | None) -> DeviceMes
             f"{len(names)} axes, or a single axis for the grid to factor"
         )
     shape = mesh_shape(mode, mesh.size(), depth)
-    with torch.device("cpu"):
-        if mesh.mesh_dim_names is None:
-            return DeviceMesh(mesh.device_type, mesh.mesh.view(shape), mesh_dim_names=names)
-        # This keeps the parent mesh, which FSDP2 needs to find its own axis.
-        return unflatten_mesh(mesh, shape, tuple(f"{mesh.mesh_dim_names[0]}_{n}" for n in names))
+    if (outer := mesh.mesh_dim_names) is None:
+        return _once((mesh, names, shape), lambda: _arranged(mesh, shape, names))
+    # This keeps the parent mesh, which FSDP2 needs to find its own axis.
+    names = tuple(f"{outer[0]}_{name}" for name in names)
+    return _once((mesh, root_mesh(mesh), names, shape), lambda: unflatten_mesh(mesh, shape, names))
+
+
+def _arranged(mesh: DeviceMesh, shape: tuple[int, ...], names: tuple[str, ...]) -> DeviceMesh:
+    return DeviceMesh(mesh.device_type, mesh.mesh.view(shape), mesh_dim_names=names)
+
+
+def _once(key: Hashable, make: Callable[[], DeviceMesh]) -> DeviceMesh:
+    """Grids share their meshes, since torch keeps each new subgroup's sockets and threads."""
+    if getattr(_made, "group", None) is not default_group():
+        _made.group, _made.meshes = default_group(), {}
+    meshes: dict[Hashable, DeviceMesh] = _made.meshes
+    if key not in meshes:
+        with torch.device("cpu"):
+            meshes[key] = make()
+    return meshes[key]
 
 
 def ranks_of(mesh: DeviceMesh | None) -> DeviceMesh:
@@ -47,8 +66,8 @@ def ranks_of(mesh: DeviceMesh | None) -> DeviceMesh:
 
 def _world_mesh(shape: tuple[int, ...], names: tuple[str, ...]) -> DeviceMesh:
     on_gpu = "cpu:" not in dist.get_backend_config() or torch.get_default_device().type == "cuda"
-    with torch.device("cpu"):
-        return init_device_mesh("cuda" if on_gpu else "cpu", shape, mesh_dim_names=names)
+    kind = "cuda" if on_gpu else "cpu"
+    return _once((kind, shape, names), lambda: init_device_mesh(kind, shape, mesh_dim_names=names))
 
 
 def start_process_group() -> None:

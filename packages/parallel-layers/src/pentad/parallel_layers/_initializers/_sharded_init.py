@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 
-from .._rng import draw_seed, flat_positions, global_indices, seeded, uniform_at
+from .._rng import flat_positions, global_indices, seeded, uniform_at
 from .._sharding import DimSharding, Layout, MeshPosition, replicated, shape_of
 
 Initializer = Callable[..., Any]
@@ -25,17 +26,17 @@ class Distribution:
     def __call__(
         self, tensor: torch.Tensor, fan_in: int | None = None, fan_out: int | None = None
     ) -> torch.Tensor:
-        """Fill a plain tensor in place, with a key from torch's generator."""
-        key = draw_seed()
-        fill(
-            self,
-            tensor.detach(),
-            MeshPosition((), ()),
-            replicated(tensor.shape),
-            key,
-            fan_in,
-            fan_out,
-        )
+        """Fill a tensor in place, with a key from torch's generator."""
+        target = tensor.detach()
+        # Drawn through the tensor, so that on a grid all ranks get rank 0's key.
+        like = target.new_empty((), dtype=torch.int64, device="cpu")
+        key = int(torch.randint_like(like, 2**62))
+        whole = target
+        if isinstance(target, DTensor):
+            whole = torch.empty(target.shape, dtype=target.dtype, device=target.device)
+        fill(self, whole, MeshPosition((), ()), replicated(whole.shape), key, fan_in, fan_out)
+        if whole is not target:
+            target.copy_(whole)
         return tensor
 
     def __repr__(self) -> str:

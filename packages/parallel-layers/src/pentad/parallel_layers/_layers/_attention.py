@@ -8,7 +8,7 @@ from .. import _checks
 from .._grid import Grid
 from .._initializers import Initializer
 from .._ops import LocalShard, apply_rope, attend, broadcast_to, rope_angles, sharded_matmul
-from ._base import Device, Layer
+from ._base import Device, Layer, collective
 from ._dropout import Dropout
 from ._linear import BIAS_INITIALIZER, WEIGHT_INITIALIZER, Linear
 
@@ -84,6 +84,7 @@ class Attention(Layer):
         self.dropout = Dropout(_checks.probability("dropout", dropout), grid=self._grid)
         self._finish()
 
+    @collective
     def forward(
         self,
         x: torch.Tensor,

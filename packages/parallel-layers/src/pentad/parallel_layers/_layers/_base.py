@@ -1,18 +1,29 @@
 """What all layers share: a grid, parameters laid out on it, and the way in and out."""
 
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import nn
 
-from .._dtensor import accept_whole_tensors, local_data, position_of, stored_layout
+from .._dtensor import (
+    DTensorConverter,
+    GridTensor,
+    accept_whole_tensors,
+    local_data,
+    position_of,
+    stored_layout,
+)
 from .._grid import Grid, GridContext, context_of, resolve_grid
 from .._initializers import Initializer, fill
 from .._ops import LocalShard, redistribute
 from .._sharding import DimSharding, Layout, axes_of, dtensor_compatible
-from .._torch_compat import own_buffers, own_parameters
+from .._torch_compat import eager, outside_selective_checkpointing, own_buffers, own_parameters
 
 Device = torch.device | str | int | None
+_Forward = TypeVar("_Forward", bound=Callable[..., Any])
 
 
 class Fans(NamedTuple):
@@ -125,6 +136,30 @@ class Layer(nn.Module):
     def _output(self, shard: LocalShard, gather_output: bool = False) -> torch.Tensor:
         converter = self._context.converter
         return converter.all_gather(shard) if gather_output else converter.from_local(shard)
+
+
+def collective(forward: _Forward) -> _Forward:
+    """Mark a layer's `forward`: on a grid it checks its inputs, and is never compiled."""
+
+    @eager
+    @outside_selective_checkpointing
+    def on_grid(layer: Layer, converter: DTensorConverter, args: Any, kwargs: Any) -> Any:
+        layer._context.consistency.verify()
+        calls = vars(layer).setdefault("_calls", Counter())
+        what = f"{type(layer).__name__} in {'training' if layer.training else 'evaluation'}"
+        converter.inputs.sometimes(converter.transport, what, (args, kwargs), calls)
+        return forward(layer, *args, **kwargs)
+
+    @wraps(forward)
+    def checked(layer: Layer, *args: Any, **kwargs: Any) -> Any:
+        converter = layer._context.converter
+        if converter.mesh is None:  # a loss without a grid takes that of its logits
+            if not args or not isinstance(args[0], GridTensor):
+                return forward(layer, *args, **kwargs)
+            converter = args[0].converter
+        return on_grid(layer, converter, args, kwargs)
+
+    return cast(_Forward, checked)
 
 
 def initialized_names(layer: Layer) -> list[str]:

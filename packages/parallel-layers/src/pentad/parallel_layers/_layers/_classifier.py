@@ -9,7 +9,7 @@ from .._grid import Grid
 from .._initializers import Initializer
 from .._ops import Projection, sharded_matmul
 from .._sharding import DimSharding
-from ._base import Device, Fans, Layer
+from ._base import Device, Fans, Layer, collective
 from ._linear import BIAS_INITIALIZER, WEIGHT_INITIALIZER
 
 
@@ -27,8 +27,7 @@ class Classifier(Layer):
         bias_initializer: Fills `bias`, of shape `[num_classes]`.
         vocab_parallel_limit: Above this many classes, the classes are sharded (vocabulary
             parallelism). At or below it they stay whole.
-        gather_output: Return all logits as a plain tensor. `CrossEntropyLoss` and `Accuracy` do not
-            need it; losses from elsewhere do.
+        gather_output: Return all logits as a plain tensor.
         device: Of the parameters; by default that of a shared weight, else the grid's.
         grid: By default the enclosing `with grid:`, else none.
 
@@ -72,6 +71,7 @@ class Classifier(Layer):
         self.bias = self._new_bias(bias, outputs, bias_initializer, self.in_features, dtype, device)
         self._finish()
 
+    @collective
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return the logits."""
         _checks.features(x, "in_features", self.in_features)

@@ -6,15 +6,15 @@ from torch.distributed.tensor import DTensor
 from .. import _checks
 from .._grid import Grid
 from .._ops import LocalShard, apply_dropout
-from ._base import Layer
+from ._base import Layer, collective
 
 
 class Dropout(Layer):
     """In training, zeroes each element with probability `p` and scales the rest by `1 / (1 - p)`.
 
     The mask depends on the grid's seed, the layer, its call count and each element's position in
-    the whole tensor, so it is the same in every mode, and under activation checkpointing. Use this
-    in place of `nn.Dropout`, which gives each shard of a DTensor the same mask.
+    the whole tensor, so it is the same in every mode, and under activation checkpointing. Each rank
+    draws only its shard of the mask, where `nn.Dropout` draws the whole.
 
     Args:
         p: The probability of zeroing an element.
@@ -32,6 +32,7 @@ class Dropout(Layer):
         self._stream = self._context.rng.new_stream()
         self._finish()
 
+    @collective
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return `x` with elements dropped, or unchanged outside training."""
         _checks.tensor("the input", x)

@@ -7,7 +7,7 @@ from .._dtensor import local_data, local_index
 from .._grid import Grid
 from .._initializers import Initializer
 from .._ops import sharded_embedding
-from ._base import Device, Fans, Layer
+from ._base import Device, Fans, Layer, collective
 
 _STANDARD_NORMAL = init.normal_()
 
@@ -73,6 +73,7 @@ class Embedding(Layer):
         if self.padding_idx is not None and rows.start <= self.padding_idx < rows.stop:
             local_data(self.weight)[self.padding_idx - rows.start] = 0
 
+    @collective
     def forward(self, ids: torch.Tensor) -> torch.Tensor:
         """Return the rows that `ids` name."""
         _checks.tensor("the input", ids)

@@ -10,7 +10,7 @@ from .._grid import Grid
 from .._initializers import Initializer
 from .._ops import Projection, sharded_matmul
 from .._sharding import DimSharding
-from ._base import Device, Fans, Layer
+from ._base import Device, Fans, Layer, collective
 
 # Together these draw from the same distributions as torch.nn.Linear.
 WEIGHT_INITIALIZER = init.kaiming_uniform_(a=math.sqrt(5))
@@ -30,9 +30,7 @@ class Linear(Layer):
         dtype: Of the parameters.
         weight_initializer: Fills `weight`, of shape `[out_features, in_features]`.
         bias_initializer: Fills `bias`, of shape `[out_features]`.
-        gather_output: Return the whole output as a plain tensor. Use it before code that does not
-            take DTensors, and before torch's losses: `F.mse_loss`, `F.huber_loss` and others are
-            silently wrong on sharded tensors.
+        gather_output: Return the whole output as a plain tensor.
         skip_bias_add: Return `(y, bias)`, with `y + bias` the full result.
         split: `"column"` or `"row"`, a hint about speed only: a column-parallel layer feeds a
             row-parallel one with no communication in between. By default, the opposite of the
@@ -77,6 +75,7 @@ class Linear(Layer):
         self.bias = self._new_bias(bias, outputs, bias_initializer, self.in_features, dtype, device)
         self._finish()
 
+    @collective
     def forward(self, x: torch.Tensor) -> Any:
         """Return `y`, or `(y, bias)` with `skip_bias_add`."""
         _checks.features(x, "in_features", self.in_features)

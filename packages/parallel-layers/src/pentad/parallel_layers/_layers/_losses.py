@@ -17,7 +17,7 @@ from .._ops import (
     redistribute,
 )
 from .._sharding import axes_of
-from ._base import Layer
+from ._base import Layer, collective
 
 
 class _Score(Layer):
@@ -99,6 +99,7 @@ class CrossEntropyLoss(_Score):
         self.label_smoothing = _checks.probability("label_smoothing", label_smoothing)
         self._finish()
 
+    @collective
     def forward(self, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         """Return the loss.
 
@@ -180,6 +181,7 @@ class Accuracy(_Score):
         self._finish()
 
     @torch.no_grad()
+    @collective
     def forward(self, logits: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
         """Return the accuracy of `logits`, `[..., classes]`, on the labels `target`, `[...]`."""
         converter, (local, layout) = self._open(logits, target)

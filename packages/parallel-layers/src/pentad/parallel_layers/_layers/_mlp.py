@@ -10,7 +10,7 @@ from .. import _checks
 from .._grid import Grid
 from .._initializers import Initializer
 from .._ops import LocalShard, sharded_matmul
-from ._base import Device, Layer
+from ._base import Device, Layer, collective
 from ._linear import BIAS_INITIALIZER, WEIGHT_INITIALIZER, Linear
 
 ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
@@ -75,6 +75,7 @@ class MLP(Layer):
         self.down = linear(hidden_dim, dim, *options, split="row")
         self._finish()
 
+    @collective
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return a tensor of the same shape."""
         _checks.features(x, "dim", self.dim)

@@ -10,7 +10,7 @@ from .. import _checks, init
 from .._grid import Grid
 from .._ops import LocalShard, ShardedNorm, broadcast_to
 from .._sharding import DimSharding, axes_of, replicated
-from ._base import Device, Fans, Layer
+from ._base import Device, Fans, Layer, collective
 
 
 class _Norm(Layer):
@@ -47,6 +47,7 @@ class _Norm(Layer):
             self.register_parameter(name, self._new_parameter(*arguments) if wanted else None)
         self._finish()
 
+    @collective
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return the normalized input, in the layout that it came in."""
         _checks.tensor("the input", x)

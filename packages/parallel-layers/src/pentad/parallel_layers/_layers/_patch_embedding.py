@@ -9,7 +9,7 @@ from .._grid import Grid
 from .._initializers import Initializer
 from .._ops import LocalShard, Projection, broadcast_to, redistribute, sharded_matmul
 from .._sharding import DimSharding, replicated
-from ._base import Device, Fans, Layer
+from ._base import Device, Fans, Layer, collective
 from ._linear import BIAS_INITIALIZER, WEIGHT_INITIALIZER
 
 _SMALL_NORMAL = init.normal_(std=0.02)
@@ -94,6 +94,7 @@ class PatchEmbedding(Layer):
         )
         self._finish()
 
+    @collective
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         """Return the tokens, with patches in row-major order."""
         _checks.tensor("the input", images)

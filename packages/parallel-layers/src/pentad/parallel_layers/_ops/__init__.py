@@ -16,6 +16,8 @@ from ._dropout import apply_dropout
 from ._embedding import sharded_embedding
 from ._matmul import Projection, sharded_matmul
 from ._norm import ShardedNorm
+from ._reductions import extremum, stack_ranks
+from ._replicas import same_gradient, share_generators
 from ._rope import apply_rope, rope_angles
 
 __all__ = [
@@ -29,12 +31,16 @@ __all__ = [
     "apply_rope",
     "attend",
     "broadcast_to",
+    "extremum",
     "first_order",
     "local_nll",
     "log_softmax",
     "redistribute",
     "rope_angles",
+    "same_gradient",
     "sharded_embedding",
     "sharded_matmul",
+    "share_generators",
+    "stack_ranks",
     "start_redistribute",
 ]

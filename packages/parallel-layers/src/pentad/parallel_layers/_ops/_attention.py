@@ -27,12 +27,16 @@ def attend(
         past = torch.ones(shape, dtype=torch.bool, device=query.device).tril()
         mask, causal = past if mask is None else _hide(mask, ~past), False
     group = query.shape[-3] // max(key.shape[-3], 1)
+    # On a GPU only FlashAttention takes grouped heads, and it takes no mask and no float32. With
+    # `enable_gqa`, those cases would fall to the kernel that keeps all the scores.
+    flash = mask is None and (not query.is_cuda or query.element_size() == 2)
+    if group > 1 and not (fused and flash):
+        key, value = key.repeat_interleave(group, -3), value.repeat_interleave(group, -3)
+        group = 1
     if fused:
         return F.scaled_dot_product_attention(
             query, key, value, mask, is_causal=causal, scale=scale, enable_gqa=group > 1
         )
-    if group > 1:
-        key, value = key.repeat_interleave(group, -3), value.repeat_interleave(group, -3)
     scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.mT
     if mask is not None:
         scores = scores + mask if mask.is_floating_point() else _hide(scores, ~mask)

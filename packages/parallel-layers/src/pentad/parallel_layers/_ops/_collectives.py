@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from .._sharding import Axes, DimSharding, Layout, route, shape_of
+from .._torch_compat import outside_selective_checkpointing
 from .._transport import Receive, Send, Transport
 
 Pending = Callable[[], torch.Tensor]
@@ -84,6 +85,8 @@ def start_redistribute(
     else:
         way = route(transport.position, source, target, summed)
         unsummed = way.unsummed
+        if out is None and (native := transport.start_collective(local, source, target, summed)):
+            return lambda: start_redistribute(transport, native(), target, target, unsummed)()
         if way.unchanged and out is None:
             result = local
         else:
@@ -121,6 +124,7 @@ def all_reduce_copy(
 
 class _Redistribute(torch.autograd.Function):
     @staticmethod
+    @outside_selective_checkpointing
     def forward(
         ctx: Any, local: torch.Tensor, transport: Transport, source: Layout, target: Layout
     ) -> torch.Tensor:
@@ -137,6 +141,7 @@ class _Redistribute(torch.autograd.Function):
 
 class _AllReduceForward(torch.autograd.Function):
     @staticmethod
+    @outside_selective_checkpointing
     def forward(ctx: Any, local: torch.Tensor, transport: Transport, axes: Axes) -> torch.Tensor:
         return all_reduce_copy(transport, local, axes)
 
@@ -148,6 +153,7 @@ class _AllReduceForward(torch.autograd.Function):
 
 class _AllReduceBackward(torch.autograd.Function):
     @staticmethod
+    @outside_selective_checkpointing
     def forward(ctx: Any, local: torch.Tensor, transport: Transport, axes: Axes) -> torch.Tensor:
         ctx.group = transport, axes
         return local.view_as(local)

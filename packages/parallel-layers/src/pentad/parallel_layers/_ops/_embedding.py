@@ -7,6 +7,7 @@ import torch.nn.functional as F
 
 from .. import _checks
 from .._sharding import Layout, axes_of, replicated
+from .._torch_compat import outside_selective_checkpointing
 from .._transport import Transport
 from ._collectives import LocalShard, first_order, start_redistribute
 
@@ -32,6 +33,7 @@ def sharded_embedding(
 
 class _Lookup(torch.autograd.Function):
     @staticmethod
+    @outside_selective_checkpointing
     def forward(
         ctx: Any,
         table: torch.Tensor,

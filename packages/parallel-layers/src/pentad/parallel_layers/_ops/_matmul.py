@@ -22,6 +22,7 @@ from .._sharding import (
     matmul_schedule,
     shape_of,
 )
+from .._torch_compat import outside_selective_checkpointing
 from .._transport import Transport
 from ._collectives import LocalShard, Pending, first_order, redistribute, start_redistribute
 
@@ -85,6 +86,7 @@ def sharded_matmul(
 
 class _Matmul(torch.autograd.Function):
     @staticmethod
+    @outside_selective_checkpointing
     def forward(
         ctx: Any, transport: Transport, plan: MatmulSchedule, x: torch.Tensor, *parameters: Any
     ) -> tuple[torch.Tensor, ...]:

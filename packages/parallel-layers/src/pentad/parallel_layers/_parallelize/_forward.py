@@ -12,9 +12,10 @@ from .. import _checks
 from .._dtensor import assign, is_sharded, local_data
 from .._grid import context_of
 from .._layers import Layer
-from .._torch_compat import disable_torch_function, hooks_of, own_parameters, tree_map_only
+from .._torch_compat import disable_torch_function, eager, hooks_of, own_parameters, tree_map_only
 from ._function_mode import ShardedFunctionMode
-from ._pairs import Pair, is_transposed
+from ._kv_cache import align_cache
+from ._pairs import Pair, is_transposed, structure_of
 from ._region import Region
 from ._runtime import Runtime
 
@@ -31,6 +32,12 @@ class Forward:
         self._pairs = pairs
         self._is_linear = type(module) is nn.Linear or is_transposed(module)
 
+    @property
+    def original(self) -> Callable[..., Any]:
+        """The module's own `forward`."""
+        return self.__wrapped__
+
+    @eager
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         whole_heads = _wants_attention_weights(self._module, kwargs)
         return self._run(self.__wrapped__, whole_heads, args, kwargs)
@@ -44,7 +51,7 @@ class Forward:
     ) -> Any:
         module, operators = self._module, self.runtime.operators
         if operators is None:
-            with self.runtime.running(module, whole_heads):
+            with self.runtime.running(module, whole_heads, (args, kwargs)):
                 return self._run(body, whole_heads, args, kwargs)
         if isinstance(module, Layer):  # which handles its own DTensors
             with disable_torch_function():
@@ -78,16 +85,22 @@ class Forward:
     def _regions(
         self, operators: ShardedFunctionMode, whole_heads: bool, inputs: Sequence[object]
     ) -> Iterator[None]:
-        """Shard this module's pairs, unless something would notice."""
+        """Shard this module's pairs, unless something would notice or they have been changed."""
         module: Any = self._module
-        pairs = [pair for pair in self._pairs if not any(map(_has_user_hook, pair.inside))]
+        context = context_of(self.runtime.grid)
+        structure = structure_of(module) if self._pairs else []
+        pairs = [
+            pair
+            for pair in self._pairs
+            if pair.is_intact(module, structure) and not any(map(_has_user_hook, pair.inside))
+        ]
         if whole_heads or any(map(_differs_by_head, inputs)):
             pairs = [pair for pair in pairs if not pair.head_dim]
+        for pair in self._pairs:
+            if pair.head_dim:
+                align_cache(context, module, inputs, pair.groups, sharded=bool(pairs))
         outer = operators.regions
-        operators.regions = [
-            *outer,
-            *(Region(context_of(self.runtime.grid), pair) for pair in pairs),
-        ]
+        operators.regions = [*outer, *(Region(context, pair) for pair in pairs)]
         fused = bool(pairs) and pairs[0].parts > 1  # GPT-2 cuts its projection by `split_size`
         if fused:
             size, module.split_size = module.split_size, operators.regions[-1].width(module.c_attn)

@@ -11,10 +11,10 @@ from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
 
 from .. import _checks
-from .._dtensor import assign, gather, is_metadata, local_data, replace_tensors
-from .._grid import Grid
+from .._dtensor import GridTensor, assign, gather, is_metadata, local_data, replace_tensors
+from .._grid import Grid, context_of
 from .._layers import Layer, grid_of_parameters, initialized_names, parameter_device
-from .._rng import derive_key, seeded
+from .._rng import seeded
 from .._torch_compat import dtensor_from_spec, reset_method, spec_of, tree_map_only
 from ._forward import runtime_of
 
@@ -48,7 +48,7 @@ def materialize(model: _Module, device: torch.device | str | int | None = None) 
         (True, 'cpu')
     """
     _checks.module("model", model)
-    target = parameter_device(_grid_of(model) or Grid(seed=0), device)
+    target = parameter_device(grid_of(model) or Grid(seed=0), device)
     if target.type == "meta":
         raise ValueError("the device is meta, which holds no values; pass a real device")
     allocate(model, target)
@@ -66,7 +66,7 @@ def allocate(model: nn.Module, device: torch.device, loaded: Iterable[str] = ())
             if own & owed:
                 _reset_only(layer, owed)
             owed -= own
-    owed -= _initialize(model, owed, _grid_of(model))
+    owed -= _initialize(model, owed, grid_of(model))
     if unset := [name for name, tensor in _named_tensors(model).items() if tensor in owed]:
         replace_tensors(model, lambda t: originals.get(t, t))
         raise ValueError(
@@ -92,7 +92,7 @@ def _initialize(model: nn.Module, owed: set[torch.Tensor], grid: Grid | None) ->
         writable = owed & set(_named_tensors(module).values()) - taken
         if not steps or not writable:
             continue
-        seeding = seeded(derive_key(grid.seed, "module", index)) if grid else nullcontext()
+        seeding = seeded(context_of(grid).rng.key("module", index)) if grid else nullcontext()
         with seeding, torch.no_grad(), _WholeCopies(known) as copies:
             for step in steps:
                 step()
@@ -150,7 +150,9 @@ class _WholeCopies(TorchFunctionMode):
 
 def _zeros(like: torch.Tensor, device: torch.device) -> torch.Tensor:
     local = torch.zeros(local_data(like).shape, dtype=like.dtype, device=device)
-    return dtensor_from_spec(local, spec_of(like)) if isinstance(like, DTensor) else local
+    if isinstance(like, GridTensor):
+        return GridTensor.of(local, spec_of(like), like.converter)
+    return dtensor_from_spec(local, spec_of(like), DTensor) if isinstance(like, DTensor) else local
 
 
 def _named_tensors(module: nn.Module) -> dict[str, torch.Tensor]:
@@ -162,7 +164,8 @@ def _of_children(module: nn.Module) -> set[torch.Tensor]:
     return {parameter for child in module.children() for parameter in child.parameters()}
 
 
-def _grid_of(model: nn.Module) -> Grid | None:
+def grid_of(model: nn.Module) -> Grid | None:
+    """The grid that a model was parallelized or built on."""
     for module in model.modules():
         if runtime := runtime_of(module):
             return runtime.grid

@@ -12,11 +12,13 @@ from .. import _checks
 from .._dtensor import accept_whole_tensors, replace_tensors
 from .._grid import Grid, GridContext, context_of
 from .._layers import grid_of_parameters
+from .._saving import guard_save_pretrained
 from .._sharding import DimSharding, Layout, Mode, dtensor_compatible, replicated
 from .._torch_compat import own_parameters
+from ._accelerate import refuse_accelerate
 from ._forward import Forward, runtime_of
 from ._materialize import allocate
-from ._pairs import Pair, is_transposed, pairs_in
+from ._pairs import Pair, is_transposed, pairs_in, structure_of
 from ._runtime import Runtime
 from ._safetensors import Weights
 
@@ -35,7 +37,8 @@ def parallelize(
     Every linear layer and embedding is sharded, and the other parameters are replicated, all as
     DTensors. Inputs, outputs and `state_dict` keys stay as they were, and tied weights stay tied.
     Attention and MLP blocks of known models, and `Linear`, activation, `Linear` runs of an
-    `nn.Sequential`, keep their hidden features sharded. Build the optimizer afterwards.
+    `nn.Sequential`, keep their hidden features sharded. Parameters keep their hooks,
+    but are new objects, so build the optimizer afterwards.
 
     Rank 0's values are used. A model on the meta device stays there until `materialize`, unless
     `weights` is given.
@@ -79,6 +82,13 @@ def parallelize(
     for module, own in pairs.items():
         module.register_load_state_dict_pre_hook(accept_whole_tensors)
         module.forward = Forward(runtime, module, own)
+    for module, own in pairs.items():
+        for pair in own:
+            pair.structure = structure_of(module)
+        if grid.mesh is not None:
+            guard_save_pretrained(module)
+    if grid.world_size > 1 and grid.device.type != "cpu":
+        refuse_accelerate(model)
     if source is not None:
         allocate(model, grid.device, loaded=source.names())
         source.load(model)

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 from torch import nn
 
 from .._grid import Grid, context_of
-from .._rng import default_generators, seeded
+from .._ops import share_generators
+from .._rng import seeded
 from .._torch_compat import in_backward
-from .._transport import Transport
 from ._function_mode import ShardedFunctionMode
 
 
@@ -21,13 +21,14 @@ class Runtime:
         self._stream = context_of(grid).rng.new_stream()
 
     @contextmanager
-    def running(self, module: nn.Module, whole_heads: bool) -> Iterator[None]:
+    def running(self, module: nn.Module, whole_heads: bool, inputs: object) -> Iterator[None]:
         """Surround the outermost call, which under activation checkpointing may be a block's."""
         context = context_of(self.grid)
         context.consistency.verify()
+        context.converter.inputs.always(context.transport, type(module).__name__, inputs)
         key = context.rng.forward_key(self._stream) if module.training else None
         if self.grid.world_size > 1 and not in_backward():
-            _broadcast_generators(context.transport)
+            share_generators(context.transport)  # so that all ranks sample the same tokens
         operators = self.operators = ShardedFunctionMode(context, whole_heads)
         try:
             with nullcontext() if key is None else seeded(key, self.grid.device), operators:
@@ -35,11 +36,3 @@ class Runtime:
             operators.write_back()
         finally:
             self.operators = None
-
-
-def _broadcast_generators(transport: Transport) -> None:
-    """Give every rank the state of rank 0's torch generators, so that all sample alike."""
-    for generator in default_generators(transport.device):
-        state = generator.get_state().to(transport.device)
-        transport.broadcast(state, "the state of a generator")
-        generator.set_state(state.cpu())

@@ -19,12 +19,19 @@ class RNGTracker:
         parameters: The number of parameters that have been given a key.
         streams: The number of streams in use.
         counters: The calls of each stream. A restored state may hold more than are in use yet.
+        stage: The pipeline stage, which all keys depend on if there is one.
     """
 
     seed: int
     parameters: int = 0
     streams: int = 0
     counters: list[CallCounter] = field(default_factory=list)
+    stage: int | None = None
+
+    def key(self, *labels: object) -> int:
+        """The key of what `labels` name."""
+        stage = () if self.stage is None else ("stage", self.stage)
+        return derive_key(self.seed, *stage, *labels)
 
     @property
     def counts(self) -> list[int]:
@@ -41,7 +48,7 @@ class RNGTracker:
     def parameter_key(self) -> int:
         """The key of the next parameter's initial value."""
         self.parameters += 1
-        return derive_key(self.seed, "parameter", self.parameters)
+        return self.key("parameter", self.parameters)
 
     def new_stream(self) -> int:
         """The number of a new stream."""
@@ -53,7 +60,7 @@ class RNGTracker:
     def mask_key(self, stream: int) -> tuple[int, Call]:
         """The key of a dropout layer's mask, and the call that it is for."""
         call = self.counters[stream].next()
-        return derive_key(self.seed, "mask", stream, call.count), call
+        return self.key("mask", stream, call.count), call
 
     def forward_key(self, stream: int) -> int | None:
         """The key that seeds a parallelized model's training pass.
@@ -62,4 +69,4 @@ class RNGTracker:
         """
         counter = self.counters[stream]
         call = counter.recomputed() if in_backward() else counter.next()
-        return None if call is None else derive_key(self.seed, "forward", stream, call.count)
+        return None if call is None else self.key("forward", stream, call.count)

@@ -16,7 +16,7 @@ import torch.distributed as dist
 
 from .._sharding import MeshPosition
 from .._torch_compat import default_group
-from ._interface import HEADER, Receive, Send, Transport, Wait
+from ._interface import HEADER, NOT_ALONE, Receive, Send, Transport, Wait
 
 _Transfer = TypeVar("_Transfer", Send, Receive)
 
@@ -73,7 +73,13 @@ class GlooTransport(Transport):
 
         def wait() -> None:
             for peer, expected, message, work in messages:
-                work.wait()
+                try:
+                    work.wait()
+                except RuntimeError as error:
+                    raise RuntimeError(
+                        f"rank {peer} ended or timed out, while rank {self.rank} was waiting for "
+                        f"it to exchange {what}. {NOT_ALONE}"
+                    ) from error
                 self.check_header(peer, expected, message.numpy()[: HEADER.size].tobytes())
             for work in works:
                 work.wait()

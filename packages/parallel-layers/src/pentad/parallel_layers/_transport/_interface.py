@@ -10,13 +10,17 @@ from typing import NamedTuple
 
 import torch
 
-from .._sharding import Axes, MeshPosition
+from .._sharding import Axes, Layout, MeshPosition
 
 Wait = Callable[[], None]
 Combine = Callable[..., torch.Tensor]
 
 # Every message carries its size and a description, so that ranks out of step raise an error.
 HEADER = struct.Struct("q120s")
+NOT_ALONE = (
+    "A call that needs the whole of a sharded tensor is collective: make it on every rank, never "
+    "on rank 0 alone"
+)
 
 
 class Send(NamedTuple):
@@ -103,6 +107,15 @@ class Transport(ABC):
 
         return wait
 
+    def start_collective(
+        self, local: torch.Tensor, source: Layout, target: Layout, summed: Axes
+    ) -> Callable[[], torch.Tensor] | None:
+        """Start a change of layout as the backend's own collective, if it has one for it.
+
+        Sums along axes that do not shard `target` are left to the caller.
+        """
+        return None
+
     @contextmanager
     def uncounted(self) -> Iterator[None]:
         """Leave the messages of this block out of `bytes_sent`."""
@@ -162,7 +175,7 @@ class Transport(ABC):
             raise RuntimeError(
                 f"the ranks are out of step: rank {self.rank} expected {_describe(expected)} from "
                 f"rank {peer}, which sent {_describe(arrived)}; every rank must build the same "
-                "model and call it on the same whole input"
+                f"model and call it on the same whole input. {NOT_ALONE}"
             )
 
 

@@ -1,18 +1,19 @@
 """The "torch" transport on NCCL, which runs on its own stream beside the matmuls."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import DeviceMesh
 
-from .._sharding import Axes, MeshPosition
+from .._sharding import Axes, Layout, MeshPosition, route
 from ._interface import Combine, Receive, Send, Transport, Wait, no_wait
+from ._nccl_collectives import start_steps, steps_between
 
 
 class NcclTransport(Transport):
-    """Uses NCCL's own collectives along one mesh axis, and grouped sends for the rest.
+    """Uses NCCL's own collectives along each mesh axis, and grouped sends for the rest.
 
     Messages carry no header here, since reading one would stall the stream.
     """
@@ -45,6 +46,24 @@ class NcclTransport(Transport):
                 receive.take(buffer)
 
         return wait
+
+    def start_collective(
+        self, local: torch.Tensor, source: Layout, target: Layout, summed: Axes
+    ) -> Callable[[], torch.Tensor] | None:
+        """Start an all-gather, a reduce-scatter or the broadcast of a panel."""
+        if (steps := steps_between(source, target, summed)) is None:
+            return None
+        sends = route(self.position, source, target, summed).sends  # padding is not counted
+        sizes = (math.prod(part.stop - part.start for part in send.old) for send in sends)
+        self.bytes_sent += sum(sizes) * local.element_size()
+        return start_steps(steps, self.position, self._mesh, local)
+
+    def broadcast(self, tensor: torch.Tensor, what: str, root: int = 0) -> None:
+        """Broadcast a contiguous tensor along one axis after another."""
+        for axis, size in reversed(list(enumerate(self.position.shape))):
+            root, index = divmod(root, size)
+            if size > 1 and tensor.numel():
+                dist.broadcast(tensor, group=self._mesh.get_group(axis), group_src=index)
 
     def all_reduce(
         self, tensor: torch.Tensor, axes: Axes, what: str, combine: Combine = torch.add

@@ -4,6 +4,7 @@ import math
 import os
 import struct
 import time
+import warnings
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,12 +12,13 @@ from dataclasses import dataclass
 import torch
 
 from .._sharding import MeshPosition
-from ._interface import HEADER, Receive, Send, Transport, Wait, members
+from ._interface import HEADER, NOT_ALONE, Receive, Send, Transport, Wait, members
 from ._segment import SEMAPHORE_BYTES, Segment, is_running
 
 _PID = struct.Struct("q")
 _SPIN_SECONDS = 2e-3  # waking from sleep costs more than most waits between busy ranks
 _NAP_SECONDS = 0.25  # between looks at whether the peer is still alive
+_WARN_SECONDS = 30
 
 
 class _Map:
@@ -197,13 +199,19 @@ class SharedMemoryTransport(Transport):
             if not is_running(pid) and segment.try_wait(self._doorbell):
                 raise RuntimeError(
                     f"rank {peer} (process {pid}) has ended, while rank {self.rank} was waiting "
-                    f"for it to exchange {what}"
+                    f"for it to exchange {what}. {NOT_ALONE}"
                 )
+        if waited > _WARN_SECONDS:  # Python shows the same warning once
+            warnings.warn(
+                f"rank {self.rank} has waited {_WARN_SECONDS} s for rank {min(awaited)} to "
+                f"exchange {what}. {NOT_ALONE}",
+                stacklevel=1,
+            )
         if waited > self._timeout:
             raise TimeoutError(
                 f"rank {self.rank} waited {self._timeout:g} s for rank {min(awaited)} to exchange "
                 f"{what}; every rank must make the same calls, and the process group's timeout "
-                "sets this limit"
+                f"sets this limit. {NOT_ALONE}"
             )
 
 
