@@ -62,6 +62,9 @@ def install_package(
     rebuild = ["--reinstall-package", package.distribution] if shutil.which("uv") else []
     arguments = [*rebuild, str(package.path), *requirements, *also]
     install(session, *arguments, pinned=pinned, python=python)
+    without = package.settings.get("without-dependencies", {})
+    if bare := [item for name in groups for item in without.get(name, [])]:
+        install(session, "--no-deps", *bare, python=python)
 
 
 def _for_this_machine(requirement: str) -> str:

@@ -52,7 +52,8 @@ def gpu_names() -> list[str]:
 
 
 def _installed(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None
+    """A folder of type stubs has no origin."""
+    return getattr(importlib.util.find_spec(module), "origin", None) is not None
 
 
 @functools.lru_cache(maxsize=None)

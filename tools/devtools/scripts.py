@@ -72,8 +72,6 @@ def _environment(session: nox.Session, package: Package, own: str | None, shared
     name = own or shared
     python = new_environment(session, _folder(session, f"{package.name}-{name}"))
     install_package(session, package, name, pinned=own is None, python=python)
-    if bare := package.settings.get("without-dependencies", {}).get(name):
-        install(session, "--no-deps", *bare, python=python)
     return python
 
 

@@ -63,12 +63,14 @@ def _speech(model):
 
 RESNET = "microsoft/resnet-50"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+VIT = "google/vit-base-patch16-224"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = {
     RESNET: ("AutoModelForImageClassification", _image),
-    "google/vit-base-patch16-224": ("AutoModelForImageClassification", _image),
+    VIT: ("AutoModelForImageClassification", _image),
     DISTILBERT: ("AutoModelForSequenceClassification", _text),
     "distilbert/distilgpt2": ("AutoModelForCausalLM", _language),
-    "HuggingFaceTB/SmolLM2-135M-Instruct": ("AutoModelForCausalLM", _language),
+    SMOLLM: ("AutoModelForCausalLM", _language),
     "openai/whisper-tiny": ("WhisperModel", _speech),
     "google-t5/t5-small": ("T5EncoderModel", _text),
 }

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters import _convert
 from pentad.trt_fx_converters._graph import program as programs
+from pentad.trt_fx_converters._graph import tracing
 from pentad.trt_fx_converters._partitioning.profile import ShapeConstraints
 
 pytest.importorskip("expecttest")  # torch's database imports it
@@ -19,7 +20,7 @@ op_db = importlib.import_module("torch.testing._internal.common_methods_invocati
 OPS = {f"{op.name}.{op.variant_test_name}".rstrip("."): op for op in op_db}
 
 # Their values are random or unspecified, so only shapes and dtypes can be compared.
-UNPREDICTABLE = ("empty", "new_empty", "rand", "normal")
+UNPREDICTABLE = ("empty", "new_empty", "rand", "normal", "bernoulli")
 
 # Repeating an axis would leave their boundaries out of order.
 TAKE_SORTED = ("bucketize", "searchsorted", "nn.functional.embedding_bag")
@@ -53,9 +54,9 @@ class Sample(torch.nn.Module):
         self.leaves, self.spec = pytree.tree_flatten((sample.input, sample.args, sample.kwargs))
         places = [i for i, leaf in enumerate(self.leaves) if isinstance(leaf, torch.Tensor)]
         self.live, self.held = (places[:1], places[1:]) if weights else (places, [])
-        self.inputs = tuple(programs.fresh_copy(self.leaves[i]) for i in self.live)
+        self.inputs = tuple(tracing.fresh_copy(self.leaves[i]) for i in self.live)
         for place in self.held:
-            self.register_buffer(f"held{place}", programs.fresh_copy(self.leaves[place]))
+            self.register_buffer(f"held{place}", tracing.fresh_copy(self.leaves[place]))
         for place in places:
             self.leaves[place] = None
 
@@ -103,7 +104,7 @@ def run(name, sample, weights=False, dynamic=False, core=False, on_gpu=False):
         except Exception:  # none of our code has run yet
             return Outcome("untraceable")
         try:
-            exported = programs.export(model, model.inputs, _axes(model) if dynamic else None)
+            exported = tracing.export(model, model.inputs, _axes(model) if dynamic else None)
             exported = exported.run_decompositions() if core else exported
             program = programs.read(exported, model.inputs)
         except Exception as error:

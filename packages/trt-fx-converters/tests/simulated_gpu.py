@@ -52,19 +52,34 @@ class Context:
         return torch.frombuffer(memory, dtype=port.dtype).view(like.shape)
 
 
+class Kernels:
+    """A runtime cache."""
+
+    stored = None
+
+    def serialize(self):
+        return b"kernels"
+
+    def deserialize(self, stored):
+        self.stored = stored
+
+
 class Gpu:
     """Lets the engines of one network run on CPU tensors, and notes each call in `calls`."""
 
     def __init__(self, network, monkeypatch):
         self.network, self.calls, self.contexts = network, [], []
+        self.capability, self.is_capturing, self.kernels = (8, 9), False, Kernels()
         self._numbers = itertools.count()
         self.current = self.stream()
         replacements = {
             "is_available": lambda: True,
-            "is_current_stream_capturing": lambda: False,
+            "is_current_stream_capturing": lambda: self.is_capturing,
             "current_stream": lambda: self.current,
             "device": lambda device: contextlib.nullcontext(),
             "stream": lambda stream: contextlib.nullcontext(),
+            "get_device_capability": lambda device=None: self.capability,
+            "get_device_name": lambda device=None: "the GPU",
             "Stream": self.stream,
             "Event": self._event,
             "CUDAGraph": types.SimpleNamespace,
@@ -72,7 +87,9 @@ class Gpu:
         }
         for name, replacement in replacements.items():
             monkeypatch.setattr(torch.cuda, name, replacement)
-        engine = types.SimpleNamespace(create_execution_context=self._context)
+        engine = types.SimpleNamespace(
+            create_execution_context=self._context, create_runtime_config=self._config
+        )
         loader = types.SimpleNamespace(deserialize_cuda_engine=lambda plan: engine)
         monkeypatch.setattr(runtime.trt, "Runtime", lambda logger: loader)
         monkeypatch.setattr(module, "common_device", lambda *_: torch.device("cpu"))
@@ -92,8 +109,14 @@ class Gpu:
         event.record = lambda stream: setattr(event, "cuda_stream", stream.cuda_stream)
         return event
 
-    def _context(self):
+    def _config(self):
+        config = types.SimpleNamespace(create_runtime_cache=lambda: self.kernels)
+        config.set_runtime_cache = lambda cache: setattr(config, "cache", cache)
+        return config
+
+    def _context(self, config=None):
         self.contexts.append(Context(self.network, self.calls))
+        self.contexts[-1].config = config
         return self.contexts[-1]
 
     @contextlib.contextmanager

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters import _ranges, activation
 from pentad.trt_fx_converters._graph import program as programs
+from pentad.trt_fx_converters._graph import tracing
 from pentad.trt_fx_converters._lowering import range_rules
 from pentad.trt_fx_converters._lowering.walk import Lowering
 from pentad.trt_fx_converters._trt import create_network, trt
@@ -155,7 +156,7 @@ def test_ranges_flow_soundly_through_operators_that_move_values(low, high):
         if node.name == "inputs_0":
             network.set_range(value.trt, low, high)
 
-    Lowering(programs.read(programs.export(model, (x,))), network, watch=seed).run()
+    Lowering(programs.read(tracing.export(model, (x,))), network, watch=seed).run()
     for index, (name, values) in enumerate(zip(STRUCTURAL, model(x), strict=True)):
         least, greatest = network.range_of(network.trt.get_output(index))
         assert least <= values.min() and values.max() <= greatest, name

@@ -62,7 +62,7 @@ def test_status_and_message(run, line, status, text):
 
 def test_a_built_engine_is_loaded_and_inspected(run):
     assert run("build good.pt2 --precision int8 --calibration data.pt --timing-cache t")[0] == 0
-    assert "float32[1..9, 8]" in repr(tfc.load("good.engine"))
+    assert "float32[0..9, 8]" in repr(tfc.load("good.engine"))
     output = run("inspect good.engine")[1]
     assert "precision int8" in output and "output_0: float32[?, 4]" in output
     assert run("build good.pt2 --plan")[0] == 0

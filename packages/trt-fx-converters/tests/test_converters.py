@@ -16,6 +16,7 @@ from verdicts import pinned_torch_only
 import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters import _convert
 from pentad.trt_fx_converters._graph import program as programs
+from pentad.trt_fx_converters._graph import tracing
 from pentad.trt_fx_converters._lowering.registry import CONVERTERS
 
 TABLE = Path(__file__).parents[3] / "docs" / "trt-fx-converters" / "operators.md"
@@ -52,7 +53,7 @@ def direct_call(name):
     function, *inputs = CALLS[name]
     model, inputs = Function(function), tuple(inputs)
     first = {0: torch.export.Dim("rows", min=2, max=9)} if "sym_" in name else None
-    exported = programs.export(model, inputs, first and ((first,),))
+    exported = tracing.export(model, inputs, first and ((first,),))
     lowering = _convert.lower(programs.read(exported))
     actual = tfc.evaluate(lowering.network, *inputs)
     torch.testing.assert_close(actual, eager(model, inputs), rtol=1e-4, atol=1e-5)
@@ -103,7 +104,7 @@ def test_overloads_that_export_rewrites(name):
 def test_a_size_query_follows_a_dynamic_axis(name):
     """torch.export answers these itself, so each is put into the graph by hand."""
     dynamic = (({1: torch.export.Dim("columns", max=9)},),)
-    exported = programs.export(Function(lambda x: x[1:] + 0.5), (ROWS,), dynamic)
+    exported = tracing.export(Function(lambda x: x[1:] + 0.5), (ROWS,), dynamic)
     (add,) = exported.graph.find_nodes(op="call_function", target=torch.ops.aten.add.Tensor)
     op, view = (
         operator.attrgetter(name if "." in name else f"{name}.default")(torch.ops.aten),

@@ -10,6 +10,7 @@ from helpers import layers
 import pentad.trt_fx_converters as tfc
 
 pytestmark = pytest.mark.download
+INT4 = tfc.Quantization("int4")
 
 
 @pytest.fixture
@@ -17,6 +18,11 @@ def models(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     with torch.no_grad():
         yield importlib.import_module("_models")
+
+
+@pytest.fixture
+def quality(models):
+    return importlib.import_module("_quality")
 
 
 @pytest.mark.parametrize(
@@ -46,12 +52,37 @@ def test_it_converts_matches_eager_and_builds(models, name, attentions):
     tfc.build(network)
 
 
-def test_int8_resnet_keeps_its_logits_on_photographs_that_calibration_did_not_see(models):
-    model = models.load(models.RESNET).model
-    calibration, held_out = models.photograph_crops(4)
-    network = tfc.convert(model, (held_out[:4],), precision="int8", calibration=[(calibration,)])
-    actual = torch.cat([tfc.evaluate(network, batch)[0] for batch in held_out.split(4)])
-    similarity = torch.cosine_similarity(actual, model(held_out))
-    print(f"cosine similarity: least {similarity.min():.4f}, mean {similarity.mean():.4f}")
-    assert similarity.min() >= 0.98
-    tfc.build(network)
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+@pytest.mark.parametrize(
+    ("precision", "calibrated", "most"),
+    [("int8", True, 5), ("fp8", True, 5), (INT4, True, 20), (INT4, False, 20)],
+)
+def test_a_quantized_language_model_keeps_its_perplexity(
+    quality, name, precision, calibrated, most
+):
+    outcome = quality.perplexity_rise(name, precision, calibrated)
+    assert outcome.value < most and outcome.quantized_share >= 0.7
+    tfc.build(outcome.network)
+
+
+@pytest.mark.parametrize("index", range(3))
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_a_quantized_classifier_keeps_its_logits(models, quality, index, precision):
+    outcome = quality.centred_cosine(list(models.MODELS)[index], precision)
+    assert outcome.value >= 0.98 and outcome.quantized_share >= 0.7
+    tfc.build(outcome.network)
+
+
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_verify_fails_a_language_model_that_plain_quantization_has_ruined(
+    models, quality, precision
+):
+    model = models.load("distilbert/distilgpt2").model
+    calibration, held_out = quality.text_rows("distilbert/distilgpt2", 64)
+    plain = tfc.Quantization(precision, precision, auto_keep=False, smoothing=None)
+    ruined, default = (
+        tfc.verify(model, held_out, precision=each, calibration=[calibration])
+        for each in (plain, precision)
+    )
+    assert "quality is lost" in str(ruined) and not ruined.ok
+    assert default.ok and "model.lm_head" in default.kept, default

@@ -9,6 +9,7 @@ from simulated_gpu import Context, Gpu
 from torch.export import Dim
 
 import pentad.trt_fx_converters as tfc
+from pentad.trt_fx_converters import _trt
 from pentad.trt_fx_converters._engine.runtime import Bindings, bindable, common_device
 
 BATCH = Dim("batch", min=1, max=8)
@@ -81,14 +82,51 @@ def test_a_run_is_ordered_after_the_callers_work_and_after_the_last_run(simulate
     ]
 
 
-def test_a_graph_is_recorded_once_for_each_shape_and_the_oldest_is_dropped(simulated):
+def test_a_graph_is_recorded_once_for_each_shape_and_the_oldest_is_dropped(simulated, monkeypatch):
     model, engine, gpu = simulated
+    monkeypatch.setattr(_trt, "IS_RTX", False)
     engine.cuda_graph = True
     batches = [torch.randn(rows, 8) for rows in (1, 1, 2, 3, 4, 5, 6, 7, 8, 1, 9, 1, 2)]
     with torch.inference_mode():
         first = engine(batches[0])
     torch.testing.assert_close([first, *map(engine, batches[1:])], list(map(model, batches)))
     assert (len(gpu.contexts), gpu.calls.count("run on a graph")) == (10, 13)
+
+
+def test_tensorrt_rtx_records_its_own_graphs_on_addresses_that_stay(simulated):
+    model, engine, gpu = simulated
+    engine.cuda_graph, batches, addresses = True, torch.randn(3, 2, 8), []
+    for x in batches:
+        torch.testing.assert_close(engine(x), model(x))
+        addresses.append(dict(gpu.contexts[0].addresses))
+    assert addresses[0] == addresses[2] and "run on a graph" not in gpu.calls
+    assert gpu.contexts[0].config.cuda_graph_strategy.name == "WHOLE_GRAPH_CAPTURE"
+    gpu.is_capturing = True
+    with pytest.raises(RuntimeError, match="cannot be part of a CUDA graph that you capture"):
+        engine(x)
+
+
+def test_compiled_kernels_are_kept_for_the_next_engine(simulated, tmp_path):
+    (_, engine, gpu), path = simulated, tmp_path / "kernels"
+    engine.save(tmp_path / "model.engine")
+    for stored in (None, b"kernels"):
+        (loaded := tfc.load(tmp_path / "model.engine", runtime_cache=path))(torch.ones(1, 8))
+        assert gpu.contexts[-1].config.cache.stored == stored
+    with pytest.raises(RuntimeError, match="before the engine's first call"):
+        loaded.runtime_cache = None
+    engine.runtime_cache = tmp_path / "model.engine"
+    with pytest.raises(ValueError, match="not a runtime cache"):
+        engine(torch.ones(1, 8))
+
+
+@pytest.mark.parametrize(
+    ("capability", "advice"), [((7, 5), "target='sm75'"), ((9, 0), "H100.*`tensorrt` flavour")]
+)
+def test_a_gpu_that_the_engine_was_not_built_for_is_refused_by_name(simulated, capability, advice):
+    _, engine, gpu = simulated
+    gpu.capability = capability
+    with pytest.raises(RuntimeError, match=f"for sm80, sm86.*the GPU is sm.*{advice}"):
+        engine(torch.ones(1, 8))
 
 
 @on_gpu

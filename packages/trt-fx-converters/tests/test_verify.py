@@ -96,3 +96,8 @@ def test_a_failed_build_gives_tensorrts_message_and_the_node():
         RuntimeError, match=r"(?s)could not build the network at node opaque.*Error"
     ):
         tfc.build(network)
+
+
+def test_the_order_of_equal_values_is_no_difference():
+    x = torch.randint(3, (40,))
+    assert tfc.verify(Function(lambda x: x[x.sort()[1]]), (x,)).ok

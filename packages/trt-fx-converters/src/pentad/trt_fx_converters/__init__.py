@@ -11,6 +11,7 @@ from ._evaluator import evaluate
 from ._lowering.registry import converter
 from ._network import Network
 from ._partitioning.module import CompiledModule
+from ._precision import Quantization
 from ._report import Report
 from ._source_ir import SourceIR
 from ._verify import verify
@@ -20,6 +21,7 @@ __all__ = [
     "Engine",
     "Finding",
     "Network",
+    "Quantization",
     "Report",
     "SourceIR",
     "UnsupportedError",

@@ -17,11 +17,11 @@ import torch
 from torch.fx import GraphModule
 
 from . import _compile
-from ._graph import fusion, nodes
+from ._graph import fusion, nodes, tracing
 from ._graph import program as programs
-from ._network import check_precision
 from ._partitioning import profile
 from ._partitioning.module import CompiledModule, overlaps
+from ._precision import quantization_of
 from ._torch_compat import expression, shape_environment, write_count
 
 # Counted by instance, since Dynamo runs one graph for all that are of one class.
@@ -41,11 +41,11 @@ def backend(
     if unknown := [name for name in options or {} if name not in known]:
         raise TypeError(f"the pentad_trt backend has no option {unknown}, only {', '.join(known)}")
     settings = _compile.Options(**(options or {}))
-    check_precision(settings.precision)
-    if settings.precision in ("int8", "fp8"):
+    quantization = quantization_of(settings.precision)
+    if quantization and (quantization.activations or quantization.keep):
         raise ValueError(
-            f"precision={settings.precision!r} needs calibration, which torch.compile cannot "
-            "pass to each graph: use pentad.trt_fx_converters.compile"
+            f"precision={settings.precision!r} needs calibration or the layers' names, which "
+            "torch.compile cannot pass to each graph: use pentad.trt_fx_converters.compile"
         )
     return _Graph(graph, settings)
 
@@ -139,7 +139,9 @@ class _Graph:
         tensors = tuple(args[index] for index in places)
         wrapper = _OnTensors(self._graph, places, numbers, self._lengths)
         shapes = (tuple(self._dynamic.values()),) if places else None
-        program = programs.read(programs.export(wrapper, tensors, shapes))
+        program = programs.read(
+            tracing.export(wrapper, tensors, shapes), None, self._options.truncate_double
+        )
 
         weights = {}
         for index, node in zip(places, list(program.inputs), strict=True):
@@ -151,6 +153,7 @@ class _Graph:
                 weights[index] = (args[index], _stamp(args[index]))
         fusion.fuse(program.graph, program.constants)
         live = [index for index in places if index not in weights]
+        program.examples = [args[index].detach() for index in live]
         profile.close_bounds(program, [args[index].shape for index in live])
         module = _compile.compile_program(program, self._options)
         logging.getLogger(__package__).info("%s", module)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import logging
+import re
 import sys
 import zipfile
 from collections.abc import Sequence
@@ -14,13 +15,13 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 
-from ._convert import convert, support
-from ._engine import file
+from ._convert import convert, describe_layers, support
+from ._engine import file, targets
 from ._engine.build import build, check_settings
 from ._errors import UnsupportedError
 from ._graph import nodes
 from ._graph import program as programs
-from ._network import PRECISIONS
+from ._precision import PRECISIONS, WEIGHT_TYPES, Quantization
 from ._report import Report
 from ._torch_compat import OpOverload
 from ._verify import verify
@@ -61,16 +62,26 @@ def _parser() -> argparse.ArgumentParser:
         )
         return sub
 
-    command(_check)
+    checker = command(_check)
     verifier, builder = command(_verify), command(_build)
     command(_inspect, "an engine or a .pt2 file")
+    for sub in (checker, verifier, builder):
+        sub.add_argument("--truncate-double", action="store_true", help="float64 as float32")
     for sub in (verifier, builder):
+        sub.add_argument("--weights", choices=WEIGHT_TYPES, help="quantize the weights alone")
+        sub.add_argument(
+            "--keep",
+            action="append",
+            default=[],
+            metavar="PATTERN",
+            help="a layer to leave in float",
+        )
         sub.add_argument("--precision", choices=PRECISIONS, help="default: the model's dtypes")
         sub.add_argument(
             "--calibration",
             type=Path,
             metavar="FILE",
-            help="for int8 and fp8: a list of input tuples, written by torch.save",
+            help="for quantizing: a list of input tuples, written by torch.save",
         )
     verifier.add_argument("--tolerance", type=float, help="the largest relative error allowed")
     builder.add_argument("-o", "--output", type=Path, help="default: FILE, ending in .engine")
@@ -78,12 +89,16 @@ def _parser() -> argparse.ArgumentParser:
     builder.add_argument("--timing-cache", type=Path, metavar="FILE", help="kernel timings to keep")
     builder.add_argument("--workspace", type=int, metavar="BYTES", help="most scratch memory")
     builder.add_argument("--optimization-level", type=int, metavar="N", help="from 0 to 5")
+    builder.add_argument(
+        "--target", action="append", metavar="GPU", help="such as sm89 or turing; may be repeated"
+    )
+    builder.add_argument("--output-names", nargs="+", metavar="NAME", help="one for each output")
     return parser
 
 
 def _check(options: argparse.Namespace) -> int:
     """List the nodes that cannot be converted."""
-    return _show(support(_load(options.file)))
+    return _show(support(_load(options.file), truncate_double=options.truncate_double))
 
 
 def _verify(options: argparse.Namespace) -> int:
@@ -95,16 +110,23 @@ def _verify(options: argparse.Namespace) -> int:
 def _build(options: argparse.Namespace) -> int:
     """Convert the program and write an engine."""
     check_settings(options.workspace, options.optimization_level)
+    targets.parse(options.target)
     output = options.output or options.file.with_suffix(".plan" if options.plan else ".engine")
     for source in (options.file, options.calibration, options.timing_cache):
         if source is not None and output.resolve() == source.resolve():
             raise ValueError(f"the engine would overwrite {source}: name another with --output")
+    network = convert(
+        _load(options.file), output_names=options.output_names, **_conversion(options)
+    )
+    if network.quantized or network.kept:
+        print(describe_layers(network))
     engine = build(
-        convert(_load(options.file), **_conversion(options)),
+        network,
         timing_cache=options.timing_cache,
         progress=sys.stderr.isatty(),
         workspace=options.workspace,
         optimization_level=options.optimization_level,
+        target=options.target,
     )
     (engine.save_plan if options.plan else engine.save)(output)
     print(f"Wrote {output} ({output.stat().st_size:,} bytes).")
@@ -128,6 +150,7 @@ def _inspect(options: argparse.Namespace) -> int:
         rows = [
             ("built by", f"{contents.library} {contents.library_version}"),
             ("precision", contents.precision or "the model's own"),
+            ("runs on", ", ".join(contents.targets) or "not recorded"),
             ("plan", f"{len(contents.plan):,} bytes"),
         ]
     rows += [("input", port) for port in signature.inputs]
@@ -183,6 +206,11 @@ def _load(path: Path) -> ExportedProgram:
     except Exception as error:  # a damaged archive fails in many ways, and all mean the same
         cause: Any = [*causes, error][0]
         summary = str(cause.__cause__ or cause).strip().partition("\n")[0]
+        # An output's class, as Transformers' are, is registered when its module is imported.
+        unknown = re.search(r"Deserializing ([\w.]+)\.\w+ in pytree is not registered", summary)
+        if unknown and unknown[1] not in sys.modules:
+            _import(unknown[1])
+            return _load(path)
         raise ValueError(
             f"torch {torch.__version__} cannot read {path} as an exported program ({summary}). "
             f"If it has operators of your own, name their module with --import; else {advice}"
@@ -193,8 +221,15 @@ def _load(path: Path) -> ExportedProgram:
 
 def _conversion(options: argparse.Namespace) -> dict[str, Any]:
     path, batches = options.calibration, None
-    if (path is None) == (options.precision in ("int8", "fp8")):
+    precision, quantizes = options.precision, options.precision in ("int8", "fp8")
+    if (path is None) == quantizes and not (options.weights and path):
         raise ValueError("--calibration and --precision int8 or fp8 must be given together")
+    if options.weights or options.keep:
+        if not quantizes and (precision or not options.weights):
+            raise ValueError(
+                "--weights and --keep go with --precision int8 or fp8, or --weights alone"
+            )
+        precision = Quantization(options.weights or precision, precision, keep=options.keep)
     if path is not None:
         try:
             batches = torch.load(path, map_location="cpu", weights_only=True)
@@ -205,4 +240,8 @@ def _conversion(options: argparse.Namespace) -> dict[str, Any]:
                 f"{path} cannot be read as calibration data: write it with "
                 "torch.save([(batch,) for batch in batches], path)"
             ) from error
-    return {"precision": options.precision, "calibration": batches}
+    return {
+        "precision": precision,
+        "calibration": batches,
+        "truncate_double": options.truncate_double,
+    }

@@ -10,18 +10,23 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from . import _calibration, _convert
+from . import _convert
 from ._convert import Calibration, Model
+from ._engine import targets
 from ._engine.build import build, check_settings
+from ._engine.targets import Target
 from ._errors import TRAINING_MODE, Finding, UnsupportedError
 from ._graph import nodes
-from ._graph import program as programs
 from ._graph.program import Program
+from ._graph.tracing import Examples
 from ._lowering import dtypes
 from ._network import Network
 from ._partitioning import assemble
+from ._partitioning.evaluated import EvaluatedEngine
 from ._partitioning.module import CompiledModule
 from ._partitioning.partition import Partition, Region
+from ._precision import Precision, quantization_of
+from ._quantization import data
 from ._torch_compat import OpOverload, OpOverloadPacket
 
 
@@ -29,13 +34,16 @@ from ._torch_compat import OpOverload, OpOverloadPacket
 class Options:
     """The arguments of `compile` that the `torch.compile` backend takes too."""
 
-    precision: str | None = None
+    precision: Precision = None
     keep_in_torch: Collection[OpOverload | OpOverloadPacket] = ()
     min_region_nodes: int = 1
     timing_cache: str | os.PathLike[str] | None = None
     progress: bool = False
     workspace: int | None = None
     optimization_level: int | None = None
+    target: Target = None
+    runtime: str = "tensorrt"
+    truncate_double: bool = False
 
     def __post_init__(self) -> None:
         kept = self.keep_in_torch
@@ -48,14 +56,17 @@ class Options:
         if not isinstance(self.min_region_nodes, int) or self.min_region_nodes < 1:
             raise ValueError(f"min_region_nodes={self.min_region_nodes!r} must be 1 or more")
         check_settings(self.workspace, self.optimization_level)
+        targets.parse(self.target)
+        if self.runtime not in ("tensorrt", "evaluator"):
+            raise ValueError(f"runtime={self.runtime!r} is not 'tensorrt' or 'evaluator'")
 
 
 def compile(
     model: Model,
-    example_inputs: tuple[Any, ...] | None = None,
+    example_inputs: Examples | None = None,
     *,
     dynamic_shapes: Any = None,
-    precision: str | None = None,
+    precision: Precision = None,
     calibration: Calibration | None = None,
     keep_in_torch: Collection[OpOverload | OpOverloadPacket] = (),
     min_region_nodes: int = 1,
@@ -63,6 +74,9 @@ def compile(
     progress: bool = False,
     workspace: int | None = None,
     optimization_level: int | None = None,
+    target: Target = None,
+    runtime: str = "tensorrt",
+    truncate_double: bool = False,
 ) -> CompiledModule:
     """Builds the supported regions of a model into engines, and leaves the rest in torch.
 
@@ -72,6 +86,8 @@ def compile(
     Args:
         keep_in_torch: operators to leave in torch although they have a converter.
         min_region_nodes: a region of fewer nodes stays in torch.
+        runtime: "evaluator" builds each engine, but computes its network on the CPU, so that the
+            result can be tried without a GPU. It is far slower.
 
     Raises:
         UnsupportedError: the model is in training mode, or changes one of its buffers.
@@ -95,8 +111,12 @@ def compile(
         progress,
         workspace,
         optimization_level,
+        target,
+        runtime,
+        truncate_double,
     )
-    program = programs.read(programs.export(model, example_inputs, dynamic_shapes), example_inputs)
+    program = _convert.program_of(model, example_inputs, dynamic_shapes, truncate_double)
+    _convert.check_keep(program, precision)
     return compile_program(program, options, calibration)
 
 
@@ -111,31 +131,37 @@ def compile_program(
         names = {node.target, called, getattr(node.target, "overloadpacket", None)}
         if not names.isdisjoint(options.keep_in_torch):
             partition.keep(node, "keep_in_torch names it")
-    steps, networks = _settle(partition, options.precision if calibration is None else None)
+    is_quantized = quantization_of(options.precision) is not None
+    steps, networks = _settle(partition, None if is_quantized else options.precision)
 
-    # Each region reads the data anew, so that no activations are held.
-    batches = None if calibration is None else list(calibration)
-    engines = []
+    # Each region reads the data anew, so that only its own inputs are held.
+    batches = None if calibration is None else list(data.fitted(program.signature, calibration))
+    engines, kept = [], list[str]()
     for region in (step for step in steps if isinstance(step, Region)):
         network = networks.pop(0)
-        if batches is not None:
-            fed = _region_batches(program, region, batches)
+        if is_quantized:
+            fed = None if batches is None else _region_batches(program, region, batches)
+            if fed is None and program.examples is not None:
+                region.program.examples = next(_region_batches(program, region, [program.examples]))
             network = _convert.lower(region.program, options.precision, fed).network
+            kept += network.kept
+        engine = build(
+            network,
+            timing_cache=options.timing_cache,
+            progress=options.progress,
+            workspace=options.workspace,
+            optimization_level=options.optimization_level,
+            target=options.target,
+        )
         engines.append(
-            build(
-                network,
-                timing_cache=options.timing_cache,
-                progress=options.progress,
-                workspace=options.workspace,
-                optimization_level=options.optimization_level,
-            )
+            engine if options.runtime == "tensorrt" else EvaluatedEngine(engine, network)
         )
     findings = [nodes.finding(node, why) for node, why in sorted(partition.in_torch.items())]
-    return CompiledModule(program, assemble.join(program, steps, engines), findings)
+    return CompiledModule(program, assemble.join(program, steps, engines), findings, kept)
 
 
 def _settle(
-    partition: Partition, precision: str | None
+    partition: Partition, precision: Precision
 ) -> tuple[list[Node | Region], list[Network]]:
     """Moves what is refused to torch, until every region converts."""
     by_name = {node.name: node for node in partition.program.graph.nodes}
@@ -161,7 +187,7 @@ def _settle(
 def _region_batches(program: Program, region: Region, batches: Sequence[Any]) -> Iterator[Any]:
     feed = assemble.feeder(program, region)
     devices = [node.meta["val"].device for node in program.inputs]
-    for piece in _calibration.fitted(program.signature, batches):
+    for piece in batches:
         with torch.no_grad():
             inputs = feed(*(x.to(d).contiguous() for x, d in zip(piece, devices, strict=True)))
         yield inputs

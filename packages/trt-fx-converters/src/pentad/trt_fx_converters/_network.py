@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 import weakref
 from collections.abc import Hashable, Sequence
@@ -10,10 +11,10 @@ from typing import Any
 import torch
 
 from . import _trt
+from ._precision import check_precision
 from ._signature import Axis, Port, Signature
 from ._trt import INetworkDefinition, ITensor, trt
 
-PRECISIONS = ("fp16", "bf16", "int8", "fp8")
 _SHARED_BY_VALUE = 16  # constants of up to this many elements
 
 
@@ -28,7 +29,9 @@ class Network:
 
     Attributes:
         trt: the `INetworkDefinition`.
-        precision: as given.
+        precision: as given; for a `Quantization`, in words.
+        quantized: after a quantized conversion, the layers with weights that were quantized.
+        kept: those that were left in float.
 
     Examples:
         >>> import torch
@@ -47,10 +50,12 @@ class Network:
     def __init__(self, precision: str | None = None) -> None:
         check_precision(precision)
         self.precision = precision
+        self.quantized: tuple[str, ...] = ()
+        self.kept: tuple[str, ...] = ()
         self._builder, definition = _trt.create_network()
         self.trt: INetworkDefinition = definition
         self._ports: dict[ITensor, Port] = {}
-        self._fixed: dict[str, str] = {}
+        self._arguments = Signature()  # How a call's arguments reach the inputs.
         self._ranges: dict[ITensor, tuple[float, float]] = {}
         # TensorRT neither copies weights nor keeps them alive, nor reads every dtype back.
         self._weights: list[torch.Tensor] = []
@@ -129,7 +134,8 @@ class Network:
     def __repr__(self) -> str:
         signature = self._signature()
         inputs, outputs = (", ".join(map(str, s)) for s in (signature.inputs, signature.outputs))
-        return f"Network(({inputs}) -> ({outputs}), {self.trt.num_layers} layers)"
+        kept = f", in float: {', '.join(self.kept)}" if self.kept else ""
+        return f"Network(({inputs}) -> ({outputs}), {self.trt.num_layers} layers{kept})"
 
     def _add_input(self, port: Port) -> ITensor:
         dims = [-1 if isinstance(axis, Axis) else axis for axis in port.shape]
@@ -150,8 +156,9 @@ class Network:
         for index, found in enumerate(signature.inputs):
             port = self._ports.get(self.trt.get_input(index), found)
             signature.inputs[index] = Port(found.name, port.dtype, port.shape, port.path)
-        signature.fixed.update(self._fixed)
-        return signature
+        return dataclasses.replace(
+            self._arguments, inputs=signature.inputs, outputs=signature.outputs
+        )
 
     def _own(self, value: torch.Tensor) -> torch.Tensor:
         """A contiguous copy on the CPU. Tied weights, and views of them, share one copy."""
@@ -170,6 +177,28 @@ class Network:
             self._weights.append(copy)
         return copy.view(value.shape)
 
+    def _int4_constant(self, steps: torch.Tensor) -> ITensor:
+        """TensorRT takes two to a byte, the first in the low half. There is an even number."""
+        steps = self._own(steps)
+        pairs = steps.view(torch.uint8).view(-1, 2)
+        self._weights.append(packed := (pairs[:, 0] & 15) | (pairs[:, 1] << 4))
+        weights = trt.Weights(trt.DataType.INT4, packed.data_ptr(), steps.numel())
+        tensor = self.trt.add_constant(tuple(steps.shape), weights).get_output(0)
+        self._constants[tensor] = steps
+        return tensor
+
+    def _name_outputs(self, names: Sequence[str]) -> None:
+        count, taken = self.trt.num_outputs, {port.name for port in self._ports.values()}
+        if isinstance(names, str) or not all(isinstance(name, str) and name for name in names):
+            raise TypeError(f"output_names must be a list of names, but is {names!r}")
+        if len(names) != count or len(set(names) - taken) != count:
+            raise ValueError(
+                f"output_names={list(names)} must be {count} names, one for each output, that "
+                f"differ from each other and from the inputs' {sorted(taken)}"
+            )
+        for index, name in enumerate(names):
+            self.trt.get_output(index).name = name
+
     def _as_weights(self, value: torch.Tensor) -> Any:
         return _pointer_to(self._own(value))
 
@@ -180,11 +209,6 @@ class Network:
         if key not in self._shared:
             self._shared[key] = self.constant(value)
         return self._shared[key]
-
-
-def check_precision(precision: str | None) -> None:
-    if precision is not None and precision not in PRECISIONS:
-        raise ValueError(f"precision={precision!r} is not None or one of {', '.join(PRECISIONS)}")
 
 
 def signature_of(definition: INetworkDefinition) -> Signature:

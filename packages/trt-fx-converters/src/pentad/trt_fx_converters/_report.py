@@ -15,13 +15,18 @@ class Report:
     Attributes:
         findings: the nodes that are unsupported, or that differ from PyTorch, in graph order.
         errors: from `verify`, the relative error that each node adds, by its name; then that of
-            each output against the eager model, as "output 0" and so on.
+            each output against the eager model, as "output 0" and so on; then the measures of
+            quality, such as "output 0, centred error" and "metric".
         summary: the same in words.
+        quantized: after a quantized conversion, the layers with weights that were quantized.
+        kept: those that were left in float.
     """
 
     findings: tuple[Finding, ...]
     errors: Mapping[str, float]
     summary: str
+    quantized: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:

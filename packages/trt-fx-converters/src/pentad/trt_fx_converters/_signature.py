@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from ._torch_compat import pytree
+
+LONGEST_AXIS = 2**31 - 1
 
 
 class Axis(NamedTuple):
@@ -39,15 +42,49 @@ class Port:
 
 @dataclasses.dataclass
 class Signature:
-    """`fixed` maps the path of each argument that is no tensor to the repr of its one value."""
+    """A network's ports, and the model's arguments that they come from.
+
+    Attributes:
+        fixed: for the path of each argument that is no tensor, the repr of its one value.
+        keywords: the names of the last arguments, if those were given by name.
+        keywords_in_order: whether those are known to be in the order of the model's `forward`.
+        truncates: whether float64 inputs are taken, as float32.
+    """
 
     inputs: list[Port] = dataclasses.field(default_factory=list)
     outputs: list[Port] = dataclasses.field(default_factory=list)
     fixed: dict[str, str] = dataclasses.field(default_factory=dict)
+    keywords: tuple[str, ...] = ()
+    keywords_in_order: bool = True
+    truncates: bool = False
+
+    def positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+        """A user's arguments in order. Without `keywords`, the inputs' own names serve."""
+        if not kwargs:
+            kinds = [(port.dtype, len(port.shape)) for port in self.inputs[-len(self.keywords) :]]
+            if not self.keywords_in_order and len(set(kinds)) < len(kinds):
+                warnings.warn(
+                    f"the program was exported with the keywords {', '.join(self.keywords)}, and "
+                    "takes them in that order, which may not be forward()'s: pass them by name",
+                    stacklevel=3,
+                )
+            return tuple(args)
+        for known in (self.keywords, [port.name for port in self.inputs]):
+            last = known[len(known) - len(kwargs) :]
+            if set(last) == set(kwargs):
+                return (*args, *(kwargs[name] for name in last))
+        raise TypeError(
+            f"got the keyword arguments {sorted(kwargs)}, but the model was exported with "
+            f"{list(self.keywords or known)}: pass the arguments as in the example"
+        )
 
     def bind(self, arguments: Sequence[Any]) -> list[torch.Tensor]:
         """The tensors of a call in the order of the inputs, each checked against its port."""
         tensors = self.flatten(arguments)
+        if self.truncates:
+            tensors = [
+                x.float() if getattr(x, "dtype", None) == torch.float64 else x for x in tensors
+            ]
         lengths: dict[str, tuple[str, int]] = {}
         for port, tensor in zip(self.inputs, tensors, strict=True):
             _check(port, tensor, lengths)
@@ -61,6 +98,11 @@ class Signature:
                         f"axis {index} of input {port.name!r} has no upper bound, and an engine "
                         "needs one: use torch.export.Dim(name, max=...), or (min, opt, max) in "
                         "Network.input"
+                    )
+                if isinstance(axis, Axis) and (axis.high or 0) > LONGEST_AXIS:
+                    raise ValueError(
+                        f"axis {index} of input {port.name!r} may be {axis.high} long, and "
+                        f"TensorRT allows at most {LONGEST_AXIS} (2**31 - 1): lower its max"
                     )
 
     def flatten(self, arguments: Sequence[Any]) -> list[Any]:

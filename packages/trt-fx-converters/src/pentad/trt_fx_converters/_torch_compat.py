@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Iterator
 from typing import Any
 from unittest import mock
@@ -32,6 +33,10 @@ __all__ = [
     "is_contiguous_or_false",
     "pytree",
 ]
+
+
+# Tracing patches torch for the whole process, so one thread may do it at a time.
+TRACING = threading.RLock()
 
 
 def schema(op: Any) -> torch.FunctionSchema:
@@ -67,7 +72,7 @@ def fake_mode_of(fakes: Any) -> Iterator[None]:
     A new guard would be an assumption that the user's bounds do not grant.
     """
     mode = detect_fake_mode(fakes) or FakeTensorMode()
-    with mode, _no_new_guards(mode.shape_env), enable_python_dispatcher():
+    with TRACING, mode, _no_new_guards(mode.shape_env), enable_python_dispatcher():
         yield
 
 
@@ -109,3 +114,50 @@ def example_value(size: Any) -> int | None:
 def shape_environment(size: Any) -> Any:
     """The bounds and guards of the trace that made a symbolic size."""
     return size.node.shape_env
+
+
+def stated_minimums(
+    exported: Any, model: Any, args: Any, kwargs: Any, dynamic_shapes: Any
+) -> dict[sympy.Symbol, int]:
+    """The `min` of each `Dim.AUTO` and `Dim.DYNAMIC`, which tracing raises to 2."""
+    if not isinstance(dynamic_shapes, dict | tuple | list):
+        return {}
+    inputs = torch.export.dynamic_shapes._combine_args(model, args, kwargs)
+    stated: list[Any] = []
+
+    def note(_: Any, leaf: Any, shape: Any) -> None:
+        if isinstance(leaf, torch.Tensor):
+            stated.append(shape or {})
+
+    if not isinstance(dynamic_shapes, dict):
+        inputs = type(dynamic_shapes)(inputs.values())  # type: ignore[assignment]
+    torch.export.dynamic_shapes._tree_map_with_path(
+        note, inputs, dynamic_shapes, tree_name="inputs"
+    )
+    users = set(exported.graph_signature.user_inputs)
+    values = [
+        n.meta.get("val") for n in exported.graph.find_nodes(op="placeholder") if n.name in users
+    ]
+    found = {}
+    for fake, shape in zip(
+        [x for x in values if isinstance(x, torch.Tensor)], stated, strict=False
+    ):
+        for axis, dim in shape.items() if isinstance(shape, dict) else enumerate(shape):
+            is_hint = isinstance(dim, torch.export.dynamic_shapes._DimHint)
+            if is_hint and dim.min is not None and isinstance(fake.shape[axis], torch.SymInt):
+                found[expression(fake.shape[axis])] = dim.min
+    return found
+
+
+def named_symbols(sizes: list[Any]) -> set[sympy.Symbol]:
+    """The symbols that a named `Dim` bounds. A program that was loaded from a file has none."""
+    shapes = shape_environment(sizes[0]) if sizes else None
+    names = getattr(shapes, "source_name_to_debug_name", {})
+    return {
+        symbol for name, symbol in getattr(shapes, "source_to_var", {}).items() if name in names
+    }
+
+
+def with_dtype(fake: Any, dtype: torch.dtype) -> Any:
+    with TRACING, fake.fake_mode:
+        return fake.to(dtype)

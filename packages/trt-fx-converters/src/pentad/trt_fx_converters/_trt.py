@@ -30,7 +30,8 @@ def _choose_flavour() -> str:
         if asked not in _FLAVOURS:
             raise ImportError(f"PENTAD_TENSORRT={asked!r} is not one of {', '.join(_FLAVOURS)}")
         return asked
-    installed = [name for name in _FLAVOURS if importlib.util.find_spec(name)]
+    # A folder of type stubs has no origin.
+    installed = [n for n in _FLAVOURS if getattr(importlib.util.find_spec(n), "origin", None)]
     if not installed:
         raise ImportError(
             "pentad.trt_fx_converters needs a TensorRT. Install the extra "
@@ -47,6 +48,7 @@ VERSION: str = trt.__version__
 if FLAVOUR == "tensorrt" and tuple(map(int, VERSION.split(".")[:2])) < _OLDEST_TENSORRT:
     raise ImportError(f"tensorrt {VERSION} is too old: install 10.8 or later, or tensorrt-rtx")
 
+IS_RTX = FLAVOUR == "tensorrt_rtx"
 HAS_ATTENTION = hasattr(trt, "IAttention")
 
 TO_TRT: dict[torch.dtype, Any] = {
@@ -112,6 +114,12 @@ def create_network() -> tuple[Any, INetworkDefinition]:
     builder = trt.Builder(LOGGER)
     flag = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
     return builder, builder.create_network(0 if flag is None else 1 << int(flag))
+
+
+def compute_capabilities() -> list[str]:
+    """The architectures that tensorrt-rtx can build for, such as "sm89"."""
+    names = getattr(getattr(trt, "ComputeCapability", None), "__members__", ())
+    return [name.lower() for name in names if name.startswith("SM")]
 
 
 def add_attention(

@@ -3,53 +3,64 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.fx.node import map_aggregate
 
-from . import _convert
+from . import _convert, _quality
 from ._convert import Calibration, Model
 from ._errors import Finding
 from ._evaluator import Evaluator
-from ._graph import nodes
-from ._graph import program as programs
+from ._graph import eager, nodes
+from ._graph.tracing import Examples
 from ._layers.value import Value
 from ._lowering.walk import Lowering
+from ._precision import Precision, quality_limit, quantization_of
 from ._report import Report
 from ._torch_compat import pytree
 from ._trt import ITensor
 
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
-_REDUCED_TOLERANCES = {"fp16": 1e-2, "bf16": 6e-2, "int8": 0.2, "fp8": 0.2}
+_REDUCED_TOLERANCES = {"fp16": 1e-2, "bf16": 6e-2, "int8": 0.2, "fp8": 0.2, "int4": 0.4}
 _ROWS_SHOWN = 10
 
 
 def verify(
     model: Model,
-    example_inputs: tuple[Any, ...] | None = None,
+    example_inputs: Examples | None = None,
     *,
     dynamic_shapes: Any = None,
-    precision: str | None = None,
+    precision: Precision = None,
     calibration: Calibration | None = None,
+    truncate_double: bool = False,
     tolerance: float | None = None,
+    metric: Callable[[Any, Any], Any] | None = None,
 ) -> Report:
     """Converts a model, evaluates the network on the example inputs, and compares it with PyTorch.
 
-    Each node is computed by torch from the operands that the network gave it, so an error is laid
-    to the node that made it, and not to those after. The outputs are compared with the eager
-    model's. An error is the largest difference over the largest expected magnitude; under "int8"
-    and "fp8", which clip outliers on purpose, it is the ratio of their root mean squares. For
+    Each node is computed by torch from the operands that the network gave it, so an error is
+    attributed to the node that made it, and not to those after. The outputs are compared with the
+    eager model's. An error is the largest difference over the largest expected magnitude; when
+    quantized, which clips outliers on purpose, it is the ratio of their root mean squares. For
     integers and booleans it is the share of elements that differ.
+
+    Under any reduced precision, each output must also keep the model's quality. Its *centred*
+    error, taken after the mean of each row is removed, may be 0.15, or 0.3 with INT4 weights. The
+    share of rows whose *top class* is not PyTorch's, near ties aside, may be as much. Both mean
+    most on real inputs.
 
     The arguments are those of `convert`, and:
 
     Args:
-        tolerance: the largest error allowed. By default 1e-4 in float32, 1e-2 in float16, 6e-2 in
-            bfloat16 and 0.2 when quantized. Integers and booleans must be equal at every node.
+        tolerance: the largest error allowed, of every kind. By default 1e-4 in float32, 1e-2 in
+            float16, 6e-2 in bfloat16, 0.2 when quantized and 0.4 with INT4 weights. Integers and
+            booleans must be equal at every node.
+        metric: a check of your own, called as `metric(actual, expected)` with the network's and
+            the model's output, or tuples of them if there are several. It returns whether the
+            network is good enough, or an error, which is held to the same limit as the centred one.
 
     Returns:
         A report, whose first finding is the first node that differs.
@@ -66,44 +77,45 @@ def verify(
     _convert.check_options(precision, calibration)
     if tolerance is not None and not tolerance >= 0:
         raise ValueError(f"tolerance={tolerance} must be 0 or more")
-    exported = programs.export(model, example_inputs, dynamic_shapes)
-    examples = programs.examples_of(exported, example_inputs)
-    if examples is None:
+    if metric is not None and not callable(metric):
+        raise TypeError(f"metric must be a function of (actual, expected), not {metric!r}")
+    program = _convert.program_of(model, example_inputs, dynamic_shapes, truncate_double)
+    if program.examples is None:
         raise ValueError("this ExportedProgram holds no example inputs: pass example_inputs")
+    _convert.check_keep(program, precision)
     results: dict[Node, Any] = {}
-    program = programs.read(exported, examples)
     lowering = _convert.lower(program, precision, calibration, results.__setitem__)
-    comparison = _Comparison(lowering, results, tolerance)
-    outputs = comparison.evaluate(examples)
+    comparison = _Comparison(lowering, results, precision, tolerance)
+    outputs = comparison.evaluate(program.examples)
     for node in results:
         comparison.check_node(node)
-    comparison.check_outputs(outputs, _eager(model, examples))
+    expected = eager.outputs(model, program, example_inputs)
+    comparison.check_outputs(outputs, expected)
+    if metric is not None:
+        sides = [each[0] if len(each) == 1 else tuple(each) for each in (outputs, expected)]
+        comparison.check_metric(metric(*sides))
     return comparison.report()
-
-
-def _eager(model: Model, examples: tuple[Any, ...]) -> list[torch.Tensor]:
-    args = pytree.tree_map_only(torch.Tensor, programs.fresh_copy, examples)
-    kwargs: dict[str, Any] = {}
-    if isinstance(model, ExportedProgram):
-        args, kwargs = pytree.tree_unflatten(pytree.tree_leaves(args), model.call_spec.in_spec)
-        model = model.module()
-    with torch.no_grad():
-        leaves = pytree.tree_leaves(model(*args, **kwargs))
-    return [torch.as_tensor(leaf).cpu() for leaf in leaves if leaf is not None]
 
 
 class _Comparison:
     def __init__(
-        self, lowering: Lowering, results: dict[Node, Any], tolerance: float | None
+        self,
+        lowering: Lowering,
+        results: dict[Node, Any],
+        precision: Precision,
+        tolerance: float | None,
     ) -> None:
         self.lowering, self.results, self.tolerance = lowering, results, tolerance
-        self.precision = lowering.network.precision
+        self.quantization = quantization_of(precision)
+        self.precision = self.quantization.weights if self.quantization else str(precision or "")
+        self.limit = quality_limit(self.quantization) if tolerance is None else tolerance
+        self.quality: dict[str, float] = {}
         self.values: dict[ITensor, torch.Tensor] = {}
         self.errors: dict[str, float] = {}
         self.findings: list[Finding] = []
         self.symbols: dict[Any, Any] = {}
 
-    def evaluate(self, examples: tuple[Any, ...]) -> list[torch.Tensor]:
+    def evaluate(self, examples: list[torch.Tensor]) -> list[torch.Tensor]:
         live = _values_in(list(self.results.values()))
         watched = dict.fromkeys(value.trt for value in live if value.constant is None)
 
@@ -136,6 +148,7 @@ class _Comparison:
                 return self.actual(self.results[leaf], leaf.meta.get("val"))
             return torch.device("cpu") if isinstance(leaf, torch.device) else leaf
 
+        args: Any
         args, kwargs = map_aggregate((node.args, node.kwargs), operand)
         if isinstance(fake, nodes.SYMBOLIC):
             self.symbols[node] = op(*args, **kwargs)
@@ -152,10 +165,13 @@ class _Comparison:
             if self.findings:  # an earlier node has handed it nonsense
                 return
             raise
-        pairs = zip(
-            *(_as_list(each) for each in (self.actual(self.results[node], fake), expected)),
-            strict=True,
-        )
+        found = _as_list(self.actual(self.results[node], fake))
+        pairs = list(zip(found, _as_list(expected), strict=True))
+        if nodes.short_name(node).startswith(("sort.", "topk.", "argsort.")) and args[0].dim():
+            # The order of equal values is free, so indices are judged by what they point at.
+            axis, indices = nodes.arguments(node)["dim"], pairs[-1]
+            if indices[0] is not None:
+                pairs[-1] = args[0].gather(axis, indices[0]), args[0].gather(axis, indices[1])
         operands = nodes.tensors_in(args)
         reduced = node.name in self.lowering.inexact
         for actual, wanted in pairs:
@@ -168,7 +184,26 @@ class _Comparison:
         kept = [source for source in sources if source is not None]
         for index, (source, actual, wanted) in enumerate(zip(kept, outputs, expected, strict=True)):
             node = source if isinstance(source, Node) else last
-            self.compare(node, f"output {index}", actual, wanted, True, 0.0)
+            label = f"output {index}"
+            self.compare(node, label, actual, wanted, True, 0.0)
+            if self.precision and wanted.is_floating_point() and actual.shape == wanted.shape:
+                centred = _quality.ratio(*_quality.centred_squares(actual, wanted))
+                self.judge(node, f"{label}, centred error", centred)
+                if (agreement := _quality.agreement(actual, wanted)) is not None:
+                    self.judge(node, f"{label}, top class differs", 1 - agreement)
+
+    def check_metric(self, verdict: Any) -> None:
+        verdict = verdict.item() if hasattr(verdict, "item") else verdict
+        if not isinstance(verdict, int | float):
+            raise TypeError(f"metric must return a bool or a number, but gave {verdict!r}")
+        error = (0.0 if verdict else math.inf) if isinstance(verdict, bool) else verdict
+        self.judge(self.lowering.program.graph.output_node(), "metric", error)
+
+    def judge(self, node: Node, label: str, error: float) -> None:
+        self.quality[label] = error
+        if not error <= self.limit:
+            reason = f"quality is lost: {label} is {error:.3g}, where {self.limit:g} is allowed"
+            self.findings.append(nodes.finding(node, reason))
 
     def compare(
         self,
@@ -184,7 +219,7 @@ class _Comparison:
             allowed = max(allowed, _REDUCED_TOLERANCES[self.precision])
         if self.tolerance is not None and allowed:
             allowed = self.tolerance
-        error = _error(actual, expected, floor, reduced and self.precision in ("int8", "fp8"))
+        error = _error(actual, expected, floor, reduced and self.quantization is not None)
         self.errors[label] = max(error, self.errors.get(label, 0.0))
         if error > allowed and all(each.node != node.name for each in self.findings):
             subject = "it" if label == node.name else f"as {label}, it"
@@ -200,7 +235,15 @@ class _Comparison:
         worst = sorted(self.errors.items(), key=lambda row: -row[1])[:_ROWS_SHOWN]
         width = max(len(name) for name, _ in worst)
         lines += ["Largest relative errors:", *(f"  {n:<{width}}  {e:.2e}" for n, e in worst)]
-        return Report(tuple(self.findings), self.errors, "\n".join(lines))
+        lines += ["Quality:"] * bool(self.quality) + [
+            f"  {n}: {e:.3g}" for n, e in self.quality.items()
+        ]
+        network = self.lowering.network
+        lines += [_convert.describe_layers(network)] * bool(self.quantization)
+        errors = self.errors | self.quality
+        return Report(
+            tuple(self.findings), errors, "\n".join(lines), network.quantized, network.kept
+        )
 
 
 def _values_in(result: Any) -> Iterator[Value]:

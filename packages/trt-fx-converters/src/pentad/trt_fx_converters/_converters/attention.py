@@ -19,7 +19,7 @@ from .._lowering.registry import Kind, converts
 @converts(
     "scaled_dot_product_attention",
     kind=Kind.PRODUCT,
-    limits="No dropout. Stays in float32 under int8 and fp8.",
+    limits="No dropout. In a quantized network it runs in float16, if its values fit.",
 )
 def attention(
     call: Call,

@@ -11,6 +11,7 @@ import torch
 from .._errors import Refusal
 from .._layers import movement
 from .._layers.movement import along, flatten
+from .._layers.quantization import Axes
 from .._layers.value import Value, fixed
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
@@ -84,6 +85,7 @@ def convolution(
         call = dataclasses.replace(call, dtype=torch.float32)
     if not weight.is_static:
         raise Refusal("the shape of the kernel must not be dynamic")
+    given = weight
     count, unbatched = weight.rank - 2, x.rank < weight.rank
     x = x.with_rank(weight.rank)
     if count == 1:
@@ -109,10 +111,9 @@ def convolution(
         add, maps = definition.add_deconvolution_nd, weight.shape[1] * groups
     else:
         add, maps = definition.add_convolution_nd, weight.shape[0]
-    if transposed and groups > 1:  # no axis of this kernel is that of the output channels
-        operands = call.operand(x), call.operand(weight)
-    else:
-        operands = call.operand(x), call.operand(weight, int(transposed))
+    # No axis of a grouped, transposed kernel is that of the output channels.
+    axes = Axes(None if transposed and groups > 1 else int(transposed))
+    operands = call.operands(x, weight, axes, given)
     own_bias = None if any(grown) else bias
     layer = _layer(call, add, operands[0], maps, operands[1], own_bias)
     layer.stride_nd, layer.dilation_nd, layer.num_groups = stride, dilation, groups

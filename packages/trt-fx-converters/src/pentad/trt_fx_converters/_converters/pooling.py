@@ -21,6 +21,8 @@ from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
 from .._trt import trt
 
+_LARGEST_WINDOW = 100_000  # elements, in TensorRT's layer
+
 
 class Window(NamedTuple):
     size: int
@@ -52,6 +54,13 @@ def _windows(
     return windows
 
 
+def _fits_layer(windows: Sequence[Window]) -> bool:
+    return (
+        all(w.dilation == 1 for w in windows)
+        and math.prod(w.size for w in windows) < _LARGEST_WINDOW
+    )
+
+
 def _native(x: Value, kind: str, windows: Sequence[Window]) -> Value:
     """An average leaves the padding out."""
     if len(windows) == 1:
@@ -66,14 +75,28 @@ def _native(x: Value, kind: str, windows: Sequence[Window]) -> Value:
     return result
 
 
-def _fixed_places(length: Size, window: Window, x: Value) -> Value:
-    """`[window, element]`: where each reads. One in the padding repeats a neighbour instead."""
+def _window_places(length: Size, window: Window, x: Value) -> Value:
+    """`[window, element]`: where each reads, in the padding too."""
     size, stride, before, after, gap = window
     count = (length + (before + after - gap * (size - 1) - 1)) // stride + 1
     starts = iota(x.network, count).unsqueeze(1) * stride - before
-    places = starts + iota(x.network, size) * gap
-    first = where(starts < 0, starts % gap, starts)
+    if isinstance(length, int):  # The rest of a window that is longer than its axis is padding.
+        size = min(size, (length + before) // gap + 1)
+    return starts + iota(x.network, size) * gap
+
+
+def _fixed_places(length: Size, window: Window, x: Value) -> Value:
+    """The same, but a place in the padding repeats a neighbour instead."""
+    places = _window_places(length, window, x)
+    starts = movement.narrow(places, 1, 0, 1)
+    first = where(starts < 0, starts % window.dilation, starts)
     return where((places < 0) | (places > length - 1), minimum(first, length - 1), places)
+
+
+def _masked_mean(x: Value, axis: int, places: Value, inside: Value) -> Value:
+    inside = inside.unsqueeze(*range(2, x.rank + 1 - axis)).with_rank(x.rank + 1)
+    total = reduce(where(inside, take(x, axis, places), 0), "SUM", [axis + 1])
+    return total / reduce(inside.to(x.dtype), "SUM", [axis + 1])
 
 
 def _adaptive_places(length: Size, count: Size, x: Value) -> tuple[Value, Value]:
@@ -106,7 +129,7 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         windows = _windows(rank, *settings)
         is_pair = not isinstance(call.result, torch.Tensor)
         with_indices = is_pair and call.uses(1)
-        if with_indices or not x.dtype.is_floating_point or any(w.dilation > 1 for w in windows):
+        if with_indices or not x.dtype.is_floating_point or not _fits_layer(windows):
             places = [_fixed_places(x.size(i - rank), w, x) for i, w in enumerate(windows)]
             results = _maxima(x, places, with_indices)
         else:
@@ -138,7 +161,14 @@ def _average_pool(rank: int) -> Callable[..., Value]:
                 w._replace(before=0, after=w.after - written)
                 for w, (_, written) in zip(windows, zeros, strict=True)
             ]
-        result = _native(x, "AVERAGE", windows)
+        if _fits_layer(windows):
+            result = _native(x, "AVERAGE", windows)
+        else:
+            result = x
+            for axis, window in enumerate(windows, x.rank - rank):
+                places = _window_places(x.size(axis), window, x)
+                inside = (places >= 0) & (places < x.size(axis))
+                result = _masked_mean(result, axis, where(inside, places, 0), inside)
         return result * (math.prod(w.size for w in windows) / divisor) if divisor else result
 
     return convert
@@ -154,12 +184,10 @@ def _adaptive_average(rank: int) -> Callable[..., Value]:
             return x
         if all(isinstance(c, int) and n > 0 and c > 0 and n % c == 0 for n, c in lengths):
             sizes = [fixed(length // count, "a window") for length, count in lengths]
-            return _native(x, "AVERAGE", [Window(size, size, 0, 0, 1) for size in sizes])
+            if _fits_layer(windows := [Window(size, size, 0, 0, 1) for size in sizes]):
+                return _native(x, "AVERAGE", windows)
         for axis in by_axis.keys() - whole:
-            places, inside = _adaptive_places(x.size(axis), by_axis[axis], x)
-            inside = inside.unsqueeze(*range(2, x.rank + 1 - axis)).with_rank(x.rank + 1)
-            total = reduce(where(inside, take(x, axis, places), 0), "SUM", [axis + 1])
-            x = total / reduce(inside.to(x.dtype), "SUM", [axis + 1])
+            x = _masked_mean(x, axis, *_adaptive_places(x.size(axis), by_axis[axis], x))
         return x
 
     return convert

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import torch
 
-from .._layers.arithmetic import matrix_product, reduce, vector_norm
-from .._layers.movement import flatten, take
+from .._errors import Refusal
+from .._layers.arithmetic import matrix_product, reduce, vector_norm, where
+from .._layers.movement import flatten, iota, take
+from .._layers.quantization import Axes
 from .._layers.value import Operand, Value, fixed
 from .._lowering.call import Call
 from .._lowering.registry import Kind, converts
@@ -15,15 +17,16 @@ _INTEGERS = "Integer operands are multiplied elementwise and summed, which takes
 
 def _product(call: Call, a: Value, b: Value, transpose_b: bool = False) -> Value:
     """`torch.matmul`, in the network's precision."""
-    is_row, is_column = a.rank == 1, b.rank == 1
+    is_row, is_column, given = a.rank == 1, b.rank == 1, (a, b)
     if is_column:
         b, transpose_b = b.unsqueeze(0), True
     rank = max(a.rank, b.rank, 2)
     # Constants take their rank first, so that nothing stands between a dequantize and its product.
-    a, b = (
-        call.operand(a.with_rank(rank)),
-        call.operand(b.with_rank(rank), -2 if transpose_b else -1),
-    )
+    a, b, inner = a.with_rank(rank), b.with_rank(rank), -1 if transpose_b else -2
+    if a.constant is None:
+        a, b = call.operands(a, b, Axes(-3 - inner, inner, -1), given[1])
+    else:
+        b, a = call.operands(b, a, Axes(-2, -1, inner), given[0])
     if call.dtype.is_floating_point:
         result = matrix_product(a, b, transpose_b)
     else:
@@ -51,6 +54,24 @@ def addmm(call: Call, bias: Value, a: Value, b: Value, *, beta: Operand, alpha: 
     result = scaled(_product(call, a, b), alpha)
     # With beta = 0 torch does not read the bias, not even a NaN in it.
     return result if beta == 0 else result + scaled(call.value(bias), beta)
+
+
+@converts(
+    "_grouped_mm",
+    "transformers::grouped_mm_fallback",
+    kind=Kind.PRODUCT,
+    limits="A matrix by a stack of matrices. Every row is multiplied by all of them.",
+)
+def grouped_mm(
+    call: Call, x: Value, weights: Value, ends: Value, bias: Value | None = None
+) -> Value:
+    """A mixture of experts: the rows up to each of `ends` take the next matrix."""
+    if (x.rank, weights.rank) != (2, 3) or ends is None or bias is not None:
+        raise Refusal("only a matrix times a stack of matrices converts, with offsets and no bias")
+    rows, ends = iota(call.network, x.size(0)).unsqueeze(1), ends.to(torch.int64).unsqueeze(0)
+    expert = reduce((rows >= ends).to(torch.int32), "SUM", [1], keep=True)
+    is_own = iota(call.network, weights.size(0)).unsqueeze(1, 2).eq(expert)
+    return reduce(where(is_own, _product(call, x, weights), 0), "SUM", [0])
 
 
 @converts("_cdist_forward", "cdist", limits="Takes m*n*d memory.")

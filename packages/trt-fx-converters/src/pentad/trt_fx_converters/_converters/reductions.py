@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from .._layers.arithmetic import cumulative_sum, maximum, reduce, vector_norm, where
-from .._layers.movement import pad
+from .._errors import Refusal
+from .._layers.arithmetic import cumulative_sum, maximum, minimum, reduce, vector_norm, where
+from .._layers.movement import flatten, iota, pad
 from .._layers.value import Value, product
 from .._lowering.call import Call
 from .._lowering.registry import converts
@@ -114,3 +115,13 @@ def cumprod(call: Call, x: Value, dim: int) -> Any:
     for doubling in range(max(length - 1, 0).bit_length()):
         x = x * pad(x, {dim: (1 << doubling, -(1 << doubling))}, fill=1)
     return x
+
+
+@converts("histc", limits="With given bounds. Takes elements*bins memory.")
+def histogram(call: Call, x: Value, bins: int, low: float, high: float) -> Value:
+    if low == high:
+        raise Refusal("its bounds must be given")
+    x = flatten(x.to(torch.float32)).unsqueeze(1)
+    place = minimum(((x - float(low)) * float(bins) / float(high - low)).unary("FLOOR"), bins - 1.0)
+    inside = place.eq(iota(call.network, bins).to(torch.float32)) & (x <= float(high))
+    return reduce(inside.to(torch.float32), "SUM", [0])

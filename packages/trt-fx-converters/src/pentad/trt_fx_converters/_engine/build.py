@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import Any
 
-import torch
 from tqdm.auto import tqdm
 
 from .. import _trt
 from .._network import Network
 from .._signature import Axis, Signature
 from .._trt import trt
-from . import file
+from . import file, targets
 from .module import Engine
+from .targets import Target
 
 
 def build(
@@ -25,16 +27,20 @@ def build(
     progress: bool = False,
     workspace: int | None = None,
     optimization_level: int | None = None,
+    target: Target = None,
 ) -> Engine:
     """Builds a network into an engine, with TF32 off. `tensorrt-rtx` does so without a GPU.
 
     Args:
         network: from `convert`, or built by hand. Each dynamic axis needs an upper bound.
-        timing_cache: a file of kernel timings, read if it exists and written after the build.
-            It shortens later builds on a GPU. Without one nothing is timed, and it stays empty.
+        timing_cache: for the `tensorrt` flavour, a file of kernel timings that shortens later
+            builds. `tensorrt-rtx` times nothing, and warns: see `Engine.runtime_cache`.
         progress: shows a bar for each phase of the build.
         workspace: the most scratch memory that a layer may use, in bytes.
         optimization_level: TensorRT's, from 0 (quickest build) to 5.
+        target: the GPUs to run on, such as "sm89", "8.6", "turing" or "current", or a list of them.
+            By default `tensorrt-rtx` builds for SM 80, 86, 89, 120 and 121. The `tensorrt` flavour
+            builds for the GPU at hand alone.
 
     Raises:
         RuntimeError: the build failed. The message is TensorRT's own, with the nodes it names.
@@ -52,31 +58,46 @@ def build(
     if not signature.outputs:
         raise ValueError("the network has no outputs: mark one with Network.output")
 
+    signature.check_bounded()
+    architectures = targets.parse(target)
+
     config = network._builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)
     if workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace)
     if optimization_level is not None:
         config.builder_optimization_level = optimization_level
-    _add_profile(network._builder, config, signature)
+    if target is not None and _trt.IS_RTX:
+        targets.configure(config, architectures)
     cache = None if timing_cache is None else _attach_cache(config, Path(timing_cache))
+    profile = _add_profile(network._builder, config, signature)
+    # torch gives most axes a least length of 0 or 1 unasked, which not every network can take.
+    for least in (0, 1, 2):
+        narrowed = _at_least(signature, least)
+        if least and narrowed == signature:
+            continue
+        signature = narrowed
+        _set_shapes(profile, signature)
+        plan, errors = _build(network, config, progress)
+        if plan is not None:
+            break
+    else:
+        raise RuntimeError(_failure(network, errors))
+    if timing_cache is not None and cache is not None:
+        file.write_whole(timing_cache, [bytes(cache.serialize())])
+    built = network.precision, _trt.FLAVOUR, _trt.VERSION, architectures
+    return Engine(file.Contents(bytes(plan), signature, *built))
+
+
+def _build(network: Network, config: Any, progress: bool) -> tuple[Any, list[str]]:
     bars = _Bars()
     if progress:
         config.progress_monitor = bars
     try:
         with _trt.logged_errors() as errors:
-            plan = network._builder.build_serialized_network(network.trt, config)
+            return network._builder.build_serialized_network(network.trt, config), errors
     finally:
         bars.close()
-    if plan is None:
-        raise RuntimeError(_failure(network, errors))
-    if timing_cache is not None and cache is not None:
-        # Without a GPU nothing was timed, and TensorRT could not read its own file back.
-        timings = bytes(cache.serialize()) if torch.cuda.is_available() else b""
-        file.write_whole(timing_cache, [timings])
-    return Engine(
-        file.Contents(bytes(plan), signature, network.precision, _trt.FLAVOUR, _trt.VERSION)
-    )
 
 
 def check_settings(workspace: int | None, optimization_level: int | None) -> None:
@@ -86,22 +107,43 @@ def check_settings(workspace: int | None, optimization_level: int | None) -> Non
         raise ValueError(f"optimization_level={optimization_level} is not one of 0 to 5")
 
 
-def _add_profile(builder: Any, config: Any, signature: Signature) -> None:
-    dynamic = [p for p in signature.inputs if any(isinstance(axis, Axis) for axis in p.shape)]
-    if not dynamic:
-        return
-    signature.check_bounded()
+def _at_least(signature: Signature, least: int) -> Signature:
+    def raised(axis: int | Axis) -> int | Axis:
+        if isinstance(axis, int):
+            return axis
+        return axis._replace(low=max(axis.low, min(least, axis.best)))
+
+    ports = [dataclasses.replace(p, shape=tuple(map(raised, p.shape))) for p in signature.inputs]
+    return dataclasses.replace(signature, inputs=ports)
+
+
+def _add_profile(builder: Any, config: Any, signature: Signature) -> Any:
+    if not any(isinstance(axis, Axis) for port in signature.inputs for axis in port.shape):
+        return None
     profile = builder.create_optimization_profile()
-    for port in dynamic:
-        rows = [axis[:3] if isinstance(axis, Axis) else (axis,) * 3 for axis in port.shape]
-        profile.set_shape(port.name, *zip(*rows, strict=True))
+    _set_shapes(profile, signature)
     config.add_optimization_profile(profile)
+    return profile
+
+
+def _set_shapes(profile: Any, signature: Signature) -> None:
+    for port in signature.inputs:
+        if any(isinstance(axis, Axis) for axis in port.shape):
+            rows = [axis[:3] if isinstance(axis, Axis) else (axis,) * 3 for axis in port.shape]
+            profile.set_shape(port.name, *zip(*rows, strict=True))
 
 
 def _attach_cache(config: Any, path: Path) -> Any:
+    if _trt.IS_RTX:
+        warnings.warn(
+            "timing_cache does nothing with tensorrt-rtx, which compiles its kernels when an "
+            "engine first runs: set the engine's runtime_cache to keep those",
+            stacklevel=3,
+        )
+        if not path.exists():  # Scripts and build systems expect the file.
+            file.write_whole(path, [])
+        return None
     timings = path.read_bytes() if path.exists() else b""
-    if timings and not torch.cuda.is_available():
-        raise ValueError(f"reading the timing cache {path} needs a GPU: leave out timing_cache")
     with _trt.logged_errors() as errors:
         cache = config.create_timing_cache(timings)
         if cache is None or errors or not config.set_timing_cache(cache, False):
@@ -117,7 +159,8 @@ def _failure(network: Network, errors: list[str]) -> str:
     made = {network.trt.get_layer(index).metadata for index in range(network.trt.num_layers)}
     named = [name for name in dict.fromkeys(re.findall(r"(\w+)/\d+", log)) if name in made]
     place = f" at node {', '.join(named)}" if named else ""
-    return f"TensorRT could not build the network{place}:\n{log}"
+    advice = "\nFor Turing, convert with precision='fp16'." if "Turing" in log else ""
+    return f"TensorRT could not build the network{place}:\n{log}{advice}"
 
 
 class _Bars(trt.IProgressMonitor):  # type: ignore[misc]

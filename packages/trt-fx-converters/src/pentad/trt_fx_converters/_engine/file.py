@@ -27,6 +27,8 @@ FORMAT_VERSION = 1
 _MAGIC = b"\x89PTDTRT\n"
 _PREFIX = struct.Struct("<8sIIQ")
 _DIGEST_SIZE = 32
+# A header may lack these, and "targets".
+_OF_ARGUMENTS = ("keywords", "keywords_in_order", "truncates")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Contents:
     precision: str | None
     library: str
     library_version: str
+    targets: tuple[str, ...] = ()
 
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
@@ -48,6 +51,10 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
             "inputs": [_encode(port) for port in signature.inputs],
             "outputs": [_encode(port) for port in signature.outputs],
             "fixed": signature.fixed,
+            **({"targets": contents.targets} if contents.targets else {}),
+            **{
+                k: v for k in _OF_ARGUMENTS if (v := getattr(signature, k)) != getattr(Signature, k)
+            },
         }
     ).encode()
     front = _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(header), len(contents.plan)) + header
@@ -97,10 +104,11 @@ def read(path: str | os.PathLike[str]) -> Contents:
     try:
         fields = json.loads(header)
         inputs, outputs = ([_decode(p) for p in fields[side]] for side in ("inputs", "outputs"))
-        signature = Signature(inputs, outputs, dict(fields["fixed"]))
-        return Contents(
-            plan, signature, fields["precision"], fields["library"], fields["library_version"]
-        )
+        given = {name: fields[name] for name in _OF_ARGUMENTS if name in fields}
+        signature = Signature(inputs, outputs, dict(fields["fixed"]), **given)
+        signature.keywords = tuple(signature.keywords)
+        built = fields["precision"], fields["library"], fields["library_version"]
+        return Contents(plan, signature, *built, tuple(fields.get("targets", ())))
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: its header cannot be read ({error!r})") from error
 

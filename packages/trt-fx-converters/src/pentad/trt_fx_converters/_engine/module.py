@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from .. import _trt
-from . import file
+from . import file, targets
 from .runtime import Runtime, common_device
 
 
@@ -24,6 +25,8 @@ class Engine(torch.nn.Module):
         cuda_graph: set it to True to record a CUDA graph for each set of input shapes and replay
             that. It saves launch time for small networks, at the cost of copying the inputs and
             outputs on the device.
+        runtime_cache: with `tensorrt-rtx`, a file that keeps the kernels which it compiles at the
+            first calls, so that a later process starts sooner. Set it before the first call.
     """
 
     def __init__(self, _contents: file.Contents) -> None:
@@ -32,6 +35,26 @@ class Engine(torch.nn.Module):
         self._runtimes: dict[torch.device, Runtime] = {}
         self._lock = threading.Lock()
         self.cuda_graph = False
+        self._runtime_cache: Path | None = None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The GPU architectures that it runs on, such as "sm89". Empty if its file does not say."""
+        return self._contents.targets
+
+    @property
+    def runtime_cache(self) -> Path | None:
+        return self._runtime_cache
+
+    @runtime_cache.setter
+    def runtime_cache(self, path: str | os.PathLike[str] | None) -> None:
+        if path is not None and self._contents.library != "tensorrt_rtx":
+            raise ValueError(
+                "runtime_cache is for tensorrt-rtx: give build() a timing_cache instead"
+            )
+        if self._runtimes:
+            raise RuntimeError("runtime_cache must be set before the engine's first call")
+        self._runtime_cache = None if path is None else Path(path).absolute()
 
     @property
     def plan(self) -> bytes:
@@ -47,8 +70,9 @@ class Engine(torch.nn.Module):
         file.write_whole(path, [self.plan])
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def forward(self, *inputs: Any) -> torch.Tensor | tuple[torch.Tensor, ...]:
-        outputs = self._execute(self._contents.signature.bind(inputs))
+    def forward(self, *inputs: Any, **named: Any) -> torch.Tensor | tuple[torch.Tensor, ...]:
+        signature = self._contents.signature
+        outputs = self._execute(signature.bind(signature.positional(inputs, named)))
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _execute(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -66,7 +90,8 @@ class Engine(torch.nn.Module):
         device = common_device(contents.signature.inputs, tensors)
         with self._lock, torch.cuda.device(device), torch.no_grad():
             if device not in self._runtimes:
-                self._runtimes[device] = Runtime(contents, device)
+                targets.check(contents.targets, contents.library, device)
+                self._runtimes[device] = Runtime(contents, device, self._runtime_cache)
             runtime = self._runtimes[device]
             return runtime.replay(tensors) if self.cuda_graph else runtime.run(tensors)
 
@@ -79,15 +104,20 @@ class Engine(torch.nn.Module):
         return {**super().__getstate__(), "_runtimes": {}, "_lock": None}  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_lock": threading.Lock()})  # type: ignore[no-untyped-call]
+        super().__setstate__({"_runtime_cache": None, **state, "_lock": threading.Lock()})  # type: ignore[no-untyped-call]
 
 
-def load(path: str | os.PathLike[str]) -> Engine:
+def load(
+    path: str | os.PathLike[str], *, runtime_cache: str | os.PathLike[str] | None = None
+) -> Engine:
     """Reads a file that `Engine.save` wrote. No GPU is needed until the engine is called.
 
     The file holds no pickle, but a plan is GPU code: load only those that you trust.
+    `runtime_cache` sets the engine's attribute of that name.
 
     Raises:
         ValueError: the file is truncated, damaged, of a later format, or no engine file.
     """
-    return Engine(file.read(path))
+    engine = Engine(file.read(path))
+    engine.runtime_cache = runtime_cache
+    return engine

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
+import weakref
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,9 +15,10 @@ import torch
 from .. import _trt
 from .._signature import Port, Signature
 from .._trt import trt
-from .file import Contents
+from .file import Contents, write_whole
 
 _GRAPHS_KEPT = 8
+_CACHE_MARK = b"pentad runtime cache 1\n"  # and then TensorRT's own bytes
 _ALIGNMENT = 256  # bytes; what TensorRT asks of an address, and a view may not have
 
 
@@ -39,19 +43,24 @@ def bindable(tensor: torch.Tensor) -> torch.Tensor:
 class Bindings:
     """Points an execution context at torch tensors, and tells it of shapes only as they change."""
 
-    def __init__(self, context: Any, signature: Signature, device: torch.device) -> None:
+    def __init__(
+        self, context: Any, signature: Signature, device: torch.device, settings: Any = None
+    ) -> None:
         self._context, self._signature, self._device = context, signature, device
+        self._settings = settings  # which must live as long as the context
         self._input_shapes: list[torch.Size] | None = None
         self._output_shapes: list[tuple[int, ...]] = []
         # An empty tensor has a null address, which TensorRT refuses.
         self._spare = torch.empty(_ALIGNMENT, dtype=torch.uint8, device=device)
 
-    def launch(self, inputs: Sequence[torch.Tensor], stream: int) -> list[torch.Tensor]:
+    def launch(
+        self, inputs: Sequence[torch.Tensor], stream: int, outputs: list[torch.Tensor] | None = None
+    ) -> list[torch.Tensor]:
         """Queues one run on `stream`, and gives the tensors that it will fill."""
         signature = self._signature
         with _trt.logged_errors() as errors:
             self._set_shapes([tensor.shape for tensor in inputs], errors)
-            outputs = [
+            outputs = outputs or [
                 torch.empty(shape, dtype=port.dtype, device=self._device)
                 for port, shape in zip(signature.outputs, self._output_shapes, strict=True)
             ]
@@ -63,6 +72,15 @@ class Bindings:
             if not self._context.execute_async_v3(stream):
                 raise RuntimeError(f"TensorRT could not run the engine: {' '.join(errors)}")
         return outputs
+
+    def check_capturable(self, stream: int) -> None:
+        """tensorrt-rtx swaps a dynamic engine's kernels as it runs, under any recorded graph."""
+        is_dynamic = any(not isinstance(n, int) for p in self._signature.inputs for n in p.shape)
+        if _trt.IS_RTX and (is_dynamic or not self._context.is_stream_capturable(stream)):
+            raise RuntimeError(
+                "this tensorrt-rtx engine cannot be part of a CUDA graph that you capture: call it "
+                "outside that, with engine.cuda_graph = True, or build it with static shapes"
+            )
 
     def _set_shapes(self, shapes: list[torch.Size], errors: list[str]) -> None:
         if shapes == self._input_shapes:
@@ -84,16 +102,36 @@ class Bindings:
 
 @dataclasses.dataclass
 class _Recording:
-    graph: torch.cuda.CUDAGraph
+    graph: torch.cuda.CUDAGraph | None  # None where TensorRT keeps the graph itself
     inputs: list[torch.Tensor]
     outputs: list[torch.Tensor]
     bindings: Bindings  # a graph reads the state of the context that it was recorded from
 
 
+class _KernelCache:
+    """tensorrt-rtx's compiled kernels, read from a file. Those of new shapes are saved at exit."""
+
+    def __init__(self, engine: Any, path: Path) -> None:
+        self._config = engine.create_runtime_config()
+        self.kernels = self._config.create_runtime_cache()
+        stored = path.read_bytes() if path.exists() else b""
+        if stored and not stored.startswith(_CACHE_MARK):
+            raise ValueError(f"{path} is not a runtime cache: delete it, or name another file")
+        if stored:
+            with _trt.logged_errors():  # Another GPU's or driver's is refused, and compiled anew.
+                self.kernels.deserialize(stored[len(_CACHE_MARK) :])
+        self.save = functools.partial(_save_kernels, self.kernels, path)
+        weakref.finalize(self, self.save)
+
+
+def _save_kernels(kernels: Any, path: Path) -> None:
+    write_whole(path, [_CACHE_MARK, bytes(kernels.serialize())])
+
+
 class Runtime:
     """The deserialized engine of one device, which must be the current one in every call."""
 
-    def __init__(self, contents: Contents, device: torch.device) -> None:
+    def __init__(self, contents: Contents, device: torch.device, cache: Path | None = None) -> None:
         self._signature, self._device = contents.signature, device
         with _trt.logged_errors() as errors:
             self._runtime = trt.Runtime(_trt.LOGGER)
@@ -103,6 +141,7 @@ class Runtime:
                 f"{_trt.FLAVOUR} {_trt.VERSION} cannot load this engine, which version "
                 f"{contents.library_version} built: build it again here. {' '.join(errors)}"
             )
+        self._cache = None if cache is None else _KernelCache(self._engine, cache)
         self._bindings: Bindings | None = None
         self._recordings: collections.OrderedDict[Any, _Recording] = collections.OrderedDict()
         self._stream: torch.cuda.Stream | None = None
@@ -112,14 +151,25 @@ class Runtime:
         if self._bindings is None:
             self._bindings = self._new_bindings()
         stream = self._take_turn()
-        inputs = [bindable(each) for each in tensors]
-        if stream.cuda_stream:
-            outputs = self._bindings.launch(inputs, stream.cuda_stream)
-        else:  # on the default stream, TensorRT would make the host wait for the whole device
-            self._side.wait_stream(stream)
-            outputs = self._bindings.launch(inputs, self._side.cuda_stream)
-            stream.wait_stream(self._side)
+        if torch.cuda.is_current_stream_capturing():
+            self._bindings.check_capturable(stream.cuda_stream)
+        outputs = self._launch(self._bindings, [bindable(each) for each in tensors], stream)
         self._end_turn(stream)
+        return outputs
+
+    def _launch(
+        self,
+        bindings: Bindings,
+        inputs: list[torch.Tensor],
+        stream: torch.cuda.Stream,
+        outputs: list[torch.Tensor] | None = None,
+    ) -> list[torch.Tensor]:
+        if stream.cuda_stream:
+            return bindings.launch(inputs, stream.cuda_stream, outputs)
+        # On the default stream, TensorRT would make the host wait for the whole device.
+        self._side.wait_stream(stream)
+        outputs = bindings.launch(inputs, self._side.cuda_stream, outputs)
+        stream.wait_stream(self._side)
         return outputs
 
     def replay(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -136,15 +186,25 @@ class Runtime:
         recording = self._recordings[key]
         for fixed, tensor in zip(recording.inputs, tensors, strict=True):
             fixed.copy_(tensor)
-        recording.graph.replay()
+        if recording.graph is None:
+            with torch.inference_mode(False):
+                given = recording.inputs, stream, recording.outputs
+                recording.outputs = self._launch(recording.bindings, *given)
+        else:
+            recording.graph.replay()
         outputs = [each.clone() for each in recording.outputs]
         self._end_turn(stream)
         return outputs
 
     def _record(self, tensors: Sequence[torch.Tensor]) -> _Recording:
-        bindings, graph, side = self._new_bindings(), torch.cuda.CUDAGraph(), self._side
+        bindings, side = self._new_bindings(with_graphs=True), self._side
         with torch.inference_mode(False):  # later calls write to these, in either mode
             inputs = [each.clone(memory_format=torch.contiguous_format) for each in tensors]
+            if _trt.IS_RTX:
+                # It records for itself, once the kernels for these shapes are compiled, so long as
+                # the addresses stay. A graph of ours would hold its first, provisional kernels.
+                return _Recording(None, inputs, [], bindings)
+            graph = torch.cuda.CUDAGraph()
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
                 # The first run at new shapes does work that cannot be recorded.
@@ -154,12 +214,21 @@ class Runtime:
                 outputs = bindings.launch(inputs, side.cuda_stream)
         return _Recording(graph, inputs, outputs, bindings)
 
-    def _new_bindings(self) -> Bindings:
+    def _new_bindings(self, with_graphs: bool = False) -> Bindings:
+        settings = []
+        if _trt.IS_RTX:
+            settings.append(config := self._engine.create_runtime_config())
+            if with_graphs:
+                config.cuda_graph_strategy = trt.CudaGraphStrategy.WHOLE_GRAPH_CAPTURE
+            if self._cache is not None:
+                config.set_runtime_cache(self._cache.kernels)
         with _trt.logged_errors() as errors:
-            context = self._engine.create_execution_context()
+            context = self._engine.create_execution_context(*settings)
+        if self._cache is not None:
+            self._cache.save()
         if context is None:
             raise RuntimeError(f"TensorRT could not prepare the engine: {' '.join(errors)}")
-        return Bindings(context, self._signature, self._device)
+        return Bindings(context, self._signature, self._device, settings)
 
     def _take_turn(self) -> torch.cuda.Stream:
         """A context has one scratch memory, so a run on a new stream waits for the last."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +18,9 @@ from .kernels import KERNELS, Kernel, type_of
 _NARROW_FLOATS = (torch.float16, torch.bfloat16, torch.float8_e4m3fn)
 
 
-def evaluate(network: Network | INetworkDefinition, *inputs: Any) -> tuple[torch.Tensor, ...]:
+def evaluate(
+    network: Network | INetworkDefinition, *inputs: Any, **named: Any
+) -> tuple[torch.Tensor, ...]:
     """Computes a network's outputs on the CPU, from its TensorRT layers alone.
 
     This checks a conversion; it does not stand in for an engine. Each layer is computed in float32
@@ -26,6 +29,7 @@ def evaluate(network: Network | INetworkDefinition, *inputs: Any) -> tuple[torch
     Args:
         network: a `Network`, or a bare `INetworkDefinition`.
         *inputs: one tensor for each input, or the arguments nested as in the example inputs.
+        **named: those that the example gave by name.
 
     Returns:
         The outputs as a flat tuple, on the CPU.
@@ -40,7 +44,7 @@ def evaluate(network: Network | INetworkDefinition, *inputs: Any) -> tuple[torch
     if not evaluator.outputs:
         raise ValueError("the network has no outputs: mark one with Network.output")
     # An output may be a view of an input or of a weight.
-    results = evaluator.run(inputs)
+    results = evaluator.run(evaluator.signature.positional(inputs, named))
     return tuple(each.clone(memory_format=torch.contiguous_format) for each in results)
 
 
@@ -58,9 +62,13 @@ class Evaluator:
     def __init__(self, network: Network | INetworkDefinition, watched: Iterable[ITensor] = ()):
         ours = isinstance(network, Network)
         definition: INetworkDefinition = network.trt if ours else network
-        self._signature = network._signature() if ours else signature_of(network)
+        self.signature = network._signature() if ours else signature_of(network)
         remembered: Mapping[ITensor, torch.Tensor] = network._constants if ours else {}
-        self._unreadable = {k: v for k, v in remembered.items() if v.dtype in _NARROW_FLOATS}
+        self._unreadable = {
+            k: v
+            for k, v in remembered.items()
+            if v.dtype in _NARROW_FLOATS or k.dtype.name == "INT4"
+        }
         self._inputs = [definition.get_input(i) for i in range(definition.num_inputs)]
         self.outputs = [definition.get_output(i) for i in range(definition.num_outputs)]
         layers = [definition.get_layer(i) for i in range(definition.num_layers)]
@@ -70,18 +78,31 @@ class Evaluator:
         self,
         inputs: Sequence[Any],
         observe: Callable[[ITensor, torch.Tensor], None] = lambda tensor, value: None,
+        around: Mapping[ITensor, Callable[..., torch.Tensor]] | None = None,
+        with_gradients: bool = False,
     ) -> list[torch.Tensor]:
-        """The outputs. `observe` sees every tensor once, before its memory is let go."""
-        tensors = [each.detach().cpu() for each in self._signature.bind(inputs)]
+        """The outputs. `observe` sees every tensor once, before its memory is let go.
+
+        A function in `around` stands for the layer that reads its key. It is given that tensor's
+        value, and a function that computes the layer with some of its inputs replaced.
+        """
+        tensors = [each.detach().cpu() for each in self.signature.bind(inputs)]
         values = dict(zip(self._inputs, tensors, strict=True)) | self._unreadable
         for tensor, value in values.items():
             observe(tensor, value)
         readers = collections.Counter(tensor for step in self._steps for tensor in step.inputs)
         readers.update(self.outputs)
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.set_grad_enabled(with_gradients), torch.autocast("cpu", enabled=False):
             for step in self._steps:
-                operands = [None if each is None else values[each] for each in step.inputs]
-                for tensor, value in zip(step.outputs, _compute(step, operands), strict=True):
+                hooked = [each for each in step.inputs if each in around] if around else []
+                if around and hooked:
+                    layer = functools.partial(_with_inputs, step, values)
+                    results = [around[hooked[0]](values[hooked[0]], layer)]
+                else:
+                    results = _compute(
+                        step, [None if x is None else values[x] for x in step.inputs]
+                    )
+                for tensor, value in zip(step.outputs, results, strict=True):
                     values[tensor] = value
                     observe(tensor, value)
                 for tensor in step.inputs:
@@ -123,6 +144,12 @@ def _read(layer: ILayer) -> _Step:
     else:
         inputs = [layer.get_input(i) for i in range(layer.num_inputs)]
     return _Step(layer, kernel, inputs, [layer.get_output(i) for i in range(layer.num_outputs)])
+
+
+def _with_inputs(
+    step: _Step, values: Mapping[ITensor, torch.Tensor], replaced: Mapping[ITensor, torch.Tensor]
+) -> torch.Tensor:
+    return _compute(step, [replaced.get(each, values.get(each)) for each in step.inputs])[0]
 
 
 def _compute(step: _Step, operands: list[torch.Tensor | None]) -> list[torch.Tensor]:

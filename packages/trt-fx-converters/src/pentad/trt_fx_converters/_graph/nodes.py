@@ -89,3 +89,22 @@ def finding(node: Node, reason: str) -> Finding:
     kind = {"placeholder": "input", "output": "output"}.get(node.op)
     called = node.meta.get("written_as", node.target)
     return Finding(node.name, kind or operator_name(called), reason, source_line(node))
+
+
+def names(node: Node) -> tuple[str, str]:
+    """The name of the innermost module that made it, or else its own; and its own."""
+    paths = [path for path, _ in node.meta.get("nn_module_stack", {}).values()]
+    return (paths[-1] if paths and paths[-1] else node.name), node.name
+
+
+def keeps_its_dtype(node: Node) -> bool:
+    """Whether the model computes it with autocast turned off."""
+    return bool(node.meta.get("without_autocast"))
+
+
+def is_outer_product(node: Node) -> bool:
+    """Such as RoPE's positions times frequencies, which half precision ruins for no gain."""
+    if not short_name(node).startswith(("matmul.", "mm.", "bmm.")):
+        return False
+    width = example(node.args[0]).shape[-1]
+    return isinstance(width, int) and width == 1

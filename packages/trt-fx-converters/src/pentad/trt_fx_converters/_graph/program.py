@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
+import itertools
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import sympy
@@ -16,17 +17,17 @@ from torch.fx import Graph, GraphModule, Node
 from .._errors import TRAINING_MODE, Finding
 from .._signature import Axis, Port, Signature, leaves_by_path
 from .._torch_compat import (
+    TRACING,
     ValueRanges,
     bound_sympy,
     example_value,
     expression,
     graph_attribute,
-    is_constraint_violation,
     pytree,
     shape_environment,
-    size_oblivious,
 )
-from . import fusion, nodes, rewrites
+from . import bounds, fusion, nodes, rewrites
+from .tracing import MINIMUMS
 
 
 @dataclasses.dataclass
@@ -42,7 +43,9 @@ class Program:
         written: for each input or buffer that the model changes in place, its final value.
         out_spec: how the model nests its outputs.
         ranges: the bounds of the dynamic sizes.
-        keywords: the names of the last arguments, if the model was exported with them by name.
+        keywords: this and the next two are as in `Signature`.
+        doubles: whether each output is float64 in the model, if that was truncated.
+        examples: the example's input tensors, if there is one.
     """
 
     graph: Graph
@@ -54,10 +57,21 @@ class Program:
     out_spec: pytree.TreeSpec | None = None
     ranges: dict[sympy.Symbol, ValueRanges[Any]] = dataclasses.field(default_factory=dict)
     keywords: tuple[str, ...] = ()
+    keywords_in_order: bool = True
+    truncates: bool = False
+    doubles: list[bool] = dataclasses.field(default_factory=list)
+    examples: list[torch.Tensor] | None = None
 
     @property
     def signature(self) -> Signature:
-        return Signature(list(self.inputs.values()), [], self.fixed)
+        return Signature(
+            list(self.inputs.values()),
+            [],
+            self.fixed,
+            self.keywords,
+            self.keywords_in_order,
+            self.truncates,
+        )
 
     def state_changes(self) -> list[Finding]:
         reason = "it changes the buffer {}, and an engine keeps no state. Pass it as an input, "
@@ -69,85 +83,60 @@ class Program:
         ]
 
 
-def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> ExportedProgram:
-    is_exported = isinstance(model, ExportedProgram)
-    if not is_exported and not isinstance(model, torch.nn.Module):
-        raise TypeError(
-            "model must be an nn.Module, an ExportedProgram or a GraphModule, not "
-            f"{type(model).__name__}"
-        )
-    if not isinstance(example_inputs, tuple) and not (is_exported and example_inputs is None):
-        raise TypeError(
-            f"example_inputs must be a tuple of arguments, such as (x,), not "
-            f"{type(example_inputs).__name__}"
-        )
-    if isinstance(model, ExportedProgram):
-        if dynamic_shapes is not None:
-            raise ValueError(
-                "dynamic_shapes cannot change an ExportedProgram: give it to torch.export.export"
-            )
-        return model
-    # Tracing takes a tensor given twice for one input, and would keep a view's odd strides.
-    copies = pytree.tree_map_only(torch.Tensor, fresh_copy, example_inputs)
-    try:
-        with torch.no_grad():
-            return _trace(model, copies, dynamic_shapes)
-    except Exception as error:
-        error.add_note(
-            "torch.export could not trace the model. One from Transformers needs use_cache=False. "
-            'For one that branches on values, use torch.compile(model, backend="pentad_trt").'
-        )
-        raise
-
-
-def _trace(model: torch.nn.Module, inputs: tuple[Any, ...], dynamic_shapes: Any) -> ExportedProgram:
-    try:
-        return torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-    except Exception as error:
-        if not is_constraint_violation(error):
-            raise
-        # By default tracing assumes that sizes compare as the example's do: `x[:100]` keeps the
-        # axis below 100, and an example of length 1 fixes it. This mode assumes less.
-        with contextlib.suppress(RuntimeError), size_oblivious():
-            return torch.export.export(model, inputs, dynamic_shapes=dynamic_shapes)
-        raise
-
-
-def fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.layout != torch.strided:
-        raise TypeError(f"an input has layout {tensor.layout}; TensorRT takes dense tensors")
-    return tensor.detach().clone(memory_format=torch.contiguous_format)
-
-
-def examples_of(exported: ExportedProgram, example_inputs: Any) -> tuple[Any, ...] | None:
-    """The examples given, else those saved with the program. Keyword arguments come last."""
-    if example_inputs is not None or exported.example_inputs is None:
-        return example_inputs  # type: ignore[no-any-return]
-    positional, named = exported.example_inputs
-    return (*positional, *named.values())
-
-
-def read(exported: ExportedProgram, example_inputs: Any = None) -> Program:
+def read(
+    exported: ExportedProgram, example_inputs: Any = None, truncate_double: bool = False
+) -> Program:
     """The program of `exported`, which is left as it was."""
-    program = _copy(exported)
+    ranges = bounds.stated(exported)
+    program = _copy(exported, ranges)
     if not rewrites.remove_mutation(program.graph):
         # Only a retrace follows writes through views. It is slow, so it is the last resort.
-        with warnings.catch_warnings():
+        with TRACING, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's, of itself
-            program = _copy(exported.run_decompositions({}))
+            program = _copy(exported.run_decompositions({}), ranges)
+        rewrites.mark_retraced_without_autocast(program.graph, exported.graph_module)
         rewrites.remove_mutation(program.graph)
+    program.keywords_in_order = MINIMUMS in exported.graph_module.meta or len(program.keywords) < 2
     rewrites.remove_dead_nodes(program.graph, keep=program.written.values())
+    if truncate_double:
+        _truncate_double(program)
     fusion.fuse(program.graph, program.constants)
-    examples = examples_of(exported, example_inputs)
-    if examples is not None:
-        tensors = program.signature.bind(examples)
+    _allow_empty_axes(program, bounds.may_be_empty(program.graph, program.guards, ranges))
+    if isinstance(example_inputs, Mapping):
+        example_inputs = program.signature.positional((), example_inputs)
+    elif example_inputs is None and exported.example_inputs is not None:
+        positional, named = exported.example_inputs
+        example_inputs = (*positional, *(named[name] for name in program.keywords))
+    if example_inputs is not None:
+        program.examples = tensors = program.signature.bind(example_inputs)
         for (node, port), tensor in zip(program.inputs.items(), tensors, strict=True):
             shape = [
-                axis._replace(best=size) if isinstance(axis, Axis) else axis
+                axis._replace(best=max(size, 1)) if isinstance(axis, Axis) else axis
                 for axis, size in zip(port.shape, tensor.shape, strict=True)
             ]
             program.inputs[node] = dataclasses.replace(port, shape=tuple(shape))
     return program
+
+
+def _truncate_double(program: Program) -> None:
+    program.truncates = True
+    program.doubles = [
+        getattr(each, "dtype", None) == torch.float64
+        for each in nodes.example(program.graph.output_node().args[0])
+    ]
+    rewrites.truncate_double(program.graph, program.constants)
+    for node, port in program.inputs.items():
+        program.inputs[node] = dataclasses.replace(port, dtype=node.meta["val"].dtype)
+
+
+def _allow_empty_axes(program: Program, symbols: set[sympy.Symbol]) -> None:
+    names = set(map(str, symbols))
+    for node, port in program.inputs.items():
+        shape = [
+            axis._replace(low=0) if isinstance(axis, Axis) and axis.name in names else axis
+            for axis in port.shape
+        ]
+        program.inputs[node] = dataclasses.replace(port, shape=tuple(shape))
 
 
 def port_of(
@@ -160,19 +149,18 @@ def axis_of(size: Any, ranges: dict[sympy.Symbol, ValueRanges[Any]]) -> int | Ax
     if isinstance(size, int) or expression(size).is_number:
         return int(size)
     formula = expression(size)
-    bounds = bound_sympy(formula, {**shape_environment(size).var_to_range, **ranges})
-    low = max(int(bounds.lower), 1) if bounds.lower.is_Integer else 1
-    high = int(bounds.upper) if bounds.upper.is_Integer else None
+    span = bound_sympy(formula, {**shape_environment(size).var_to_range, **ranges})
+    low = max(int(span.lower), 1) if span.lower.is_Integer else 1
+    high = int(span.upper) if span.upper.is_Integer else None
     best = max(example_value(size) or low, low)
     return Axis(low, best if high is None else min(best, high), high, str(formula))
 
 
-def _copy(exported: ExportedProgram) -> Program:
+def _copy(exported: ExportedProgram, stated: dict[sympy.Symbol, ValueRanges[Any]]) -> Program:
     graph, copies = Graph(), dict[Node, Node]()
     ranges = {
-        symbol: _usable(bounds)
-        for symbol, bounds in exported.range_constraints.items()
-        if isinstance(symbol, sympy.Symbol)
+        symbol: ValueRanges(1, span.upper) if span.lower == 0 else span
+        for symbol, span in (bounds.stated(exported) | stated).items()
     }
     program = Program(graph, {}, {}, out_spec=exported.call_spec.out_spec, ranges=ranges)
     program.keywords = tuple(exported.call_spec.in_spec.child(1).context)
@@ -180,7 +168,7 @@ def _copy(exported: ExportedProgram) -> Program:
 
     signature = exported.graph_signature
     weights = {**exported.state_dict, **exported.constants}
-    paths = iter(_input_paths(exported))
+    paths = iter(input_paths(exported))
     by_target: dict[str, Node] = {}
     placeholders = exported.graph.find_nodes(op="placeholder")
     for original, spec in zip(placeholders, signature.input_specs, strict=True):
@@ -221,7 +209,13 @@ def copy_graph(module: GraphModule, program: Program, copies: dict[Node, Node]) 
             inner: Any = module.get_submodule(str(block[0].target))
             operands: Any = torch.fx.node.map_arg(block[1:], copies.__getitem__)
             bound = dict(zip(inner.graph.find_nodes(op="placeholder"), operands, strict=True))
+            before = len(program.graph.nodes)
             opened[node] = copy_graph(inner, program, bound)
+            if rewrites.disables_autocast(node):
+                for made in itertools.islice(
+                    reversed(program.graph.nodes), len(program.graph.nodes) - before
+                ):
+                    made.meta["without_autocast"] = True
         elif nodes.is_item(node) and node.args[0] in opened:
             copies[node] = opened[node.args[0]][node.args[1]]
         else:
@@ -245,13 +239,7 @@ def is_about_strides(guard: sympy.Basic) -> bool:
     return isinstance(guard, sympy.Ne) and guard.rhs == 1
 
 
-def _usable(bounds: ValueRanges[Any]) -> ValueRanges[Any]:
-    """Tracing starts an axis with no stated bounds at 2, though the program runs on 1 as well."""
-    unbounded = bounds.lower == 2 and not bounds.upper.is_Integer
-    return ValueRanges(1, bounds.upper) if unbounded or bounds.lower == 0 else bounds
-
-
-def _input_paths(exported: ExportedProgram) -> list[str]:
+def input_paths(exported: ExportedProgram) -> list[str]:
     spec = exported.call_spec.in_spec
     positional, named = pytree.tree_unflatten(range(spec.num_leaves), spec)
     return list(leaves_by_path((*positional, *named.values())))

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_aggregate
 
-from .._torch_compat import OpOverload, is_composite, overload_name, schema
+from .._torch_compat import OpOverload, is_composite, overload_name, pytree, schema, with_dtype
 from . import nodes
 
 aten = torch.ops.aten
@@ -27,6 +28,7 @@ _COMPOSITES_THAT_ALLOCATE = {
     aten.matmul,
     aten.max_pool2d,
 }
+_TRUNCATED = {torch.float64: torch.float32, torch.complex128: torch.complex64}
 # Dropout writes only in training mode, and is then refused.
 _WRITE_NOTHING: dict[Any, OpOverload] = {
     getattr(aten, f"{name}_").default: getattr(aten, name).default
@@ -39,9 +41,48 @@ def transparent_block(node: Node) -> tuple[Any, ...] | None:
     higher_order = torch.ops.higher_order
     if node.target is higher_order.wrap_with_set_grad_enabled:
         return node.args[1:]
-    if node.target is higher_order.wrap_with_autocast and not node.args[2]:
+    if disables_autocast(node):
         return node.args[4:]
     return None
+
+
+def disables_autocast(node: Node) -> bool:
+    return node.target is torch.ops.higher_order.wrap_with_autocast and not node.args[2]
+
+
+def mark_retraced_without_autocast(graph: Graph, original: GraphModule) -> None:
+    """A retrace opens the blocks, and remembers of each node only the outermost that held it."""
+
+    def holds_one(node: Node, module: Any) -> bool:
+        if (block := transparent_block(node)) is None or disables_autocast(node):
+            return block is not None
+        inner = module.get_submodule(str(block[0].target))
+        return any(holds_one(each, inner) for each in inner.graph.nodes)
+
+    blocks = {node.name for node in original.graph.nodes if holds_one(node, original)}
+    for node in graph.nodes:
+        if any(source.name in blocks for source in node.meta.get("from_node", [])):
+            node.meta["without_autocast"] = True
+
+
+def truncate_double(graph: Graph, constants: dict[Node, Any]) -> None:
+    """Makes every float64 a float32."""
+
+    def narrowed(leaf: Any) -> Any:
+        if isinstance(leaf, torch.dtype):
+            return _TRUNCATED.get(leaf, leaf)
+        if not isinstance(leaf, torch.Tensor) or leaf.dtype not in _TRUNCATED:
+            return leaf
+        if hasattr(leaf, "fake_mode"):
+            return with_dtype(leaf, _TRUNCATED[leaf.dtype])
+        return leaf.to(_TRUNCATED[leaf.dtype])
+
+    for node in graph.nodes:
+        node.args, node.kwargs = map_aggregate((node.args, node.kwargs), narrowed)
+        if "val" in node.meta:
+            node.meta["val"] = pytree.tree_map(narrowed, node.meta["val"])
+        if node in constants:
+            constants[node] = narrowed(constants[node])
 
 
 def remove_mutation(graph: Graph) -> bool:

@@ -24,11 +24,12 @@ class Value:
     form. Operators broadcast and promote as torch's do, except that `/` on integers truncates.
     """
 
-    __slots__ = ("_shape", "_tensor", "constant", "dtype", "network")
+    __slots__ = ("_shape", "_tensor", "constant", "dtype", "network", "source")
 
     def __init__(self, network: Network, source: ITensor | torch.Tensor) -> None:
         self.network = network
         self.constant = source if isinstance(source, torch.Tensor) else None
+        self.source: torch.Tensor | None = None  # the 8-bit weight that a constant was made from
         self._tensor: ITensor = source if self.constant is None else None
         self._shape = None if self.constant is None else tuple(source.shape)
         self.dtype: torch.dtype = (

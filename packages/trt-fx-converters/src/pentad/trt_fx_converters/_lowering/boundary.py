@@ -22,7 +22,7 @@ from .sizes import Sizes
 def add_inputs(
     program: Program, network: Network, sizes: Sizes, findings: list[Finding]
 ) -> dict[Node, Any]:
-    network._fixed = program.fixed
+    network._arguments = program.signature
     values: dict[Node, Any] = {}
     for node, port in program.inputs.items():
         fake = node.meta["val"]

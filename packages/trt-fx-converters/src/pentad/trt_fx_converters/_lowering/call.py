@@ -10,6 +10,7 @@ import torch
 from torch.fx import GraphModule, Node
 
 from .._graph import nodes
+from .._layers.quantization import Axes, as_stored, stored_weight
 from .._layers.value import Operand, Size, Value, as_value
 from .._network import Network
 from .._torch_compat import expression
@@ -66,12 +67,13 @@ class Call:
         dtype = torch.float32 if dtype == torch.float64 else held_as(dtype)
         return self.value(a, dtype), self.value(b, dtype)
 
-    def operand(self, x: Value, channel_axis: int | None = None) -> Value:
-        """An operand of a product, in the network's precision.
-
-        `channel_axis` is that of the output channels, should `x` be a weight.
-        """
-        x = x.to(self.dtype)
-        if self.quantizer is None or not self.dtype.is_floating_point:
-            return x
-        return self.quantizer.quantize(x, self.name, channel_axis)
+    def operands(self, x: Value, weight: Value, axes: Axes, given: Value) -> tuple[Value, Value]:
+        """The operands of a product in the network's precision. `weight` is `given`, reshaped."""
+        values = weight.constant if x.constant is None else None
+        if values is not None and self.dtype.is_floating_point and 0 not in weight.shape:
+            stored = None if given.source is None else as_stored(values, given.source, axes)
+            if stored is not None:
+                return x.to(self.dtype), stored_weight(self.network, stored, self.dtype)
+            if self.quantizer is not None:
+                return self.quantizer.operands(x.to(self.dtype), weight.to(self.dtype), axes)
+        return x.to(self.dtype), weight.to(self.dtype)

@@ -31,7 +31,7 @@ SUPPORTED = {
 
 def check(dtype: torch.dtype, takes_complex: bool = False) -> None:
     if dtype not in SUPPORTED and not (takes_complex and dtype == torch.complex64):
-        advice = ": use float32" if dtype == torch.float64 else ""
+        advice = ": use float32, or pass truncate_double=True" if dtype == torch.float64 else ""
         raise Refusal(f"TensorRT has no {dtype}{advice}")
 
 
@@ -62,7 +62,7 @@ def float_type(
         return None
     half = HALVES.get(precision or "") if declared == torch.float32 else declared
     if kind is Kind.PRODUCT:
-        return torch.float32 if precision in ("int8", "fp8") else half
+        return half
     if half is None:
         return None
     operands = list(operands)

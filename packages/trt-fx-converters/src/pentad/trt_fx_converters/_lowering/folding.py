@@ -28,7 +28,7 @@ def fold(network: Network, node: Node, operands: dict[Node, Any]) -> Any:
         sizes = [each.numel() for each in nodes.tensors_in(node.meta.get("val"))]
         allowed = max(_LARGEST_NEW_CONSTANT, sum(each.numel() for each in constants))
         if (
-            op.namespace not in ("aten", "prims")
+            op.namespace not in ("aten", "prims", "export", "torchao")
             or schema(op).is_mutable
             or torch.Tag.nondeterministic_seeded in op.tags
             or "empty" in op.name()
@@ -53,4 +53,12 @@ def fold(network: Network, node: Node, operands: dict[Node, Any]) -> Any:
         return None
     if op in (fusion.folded_kernel, fusion.scaled_weight):
         network._private.add(result.untyped_storage())
-    return pytree.tree_map_only(torch.Tensor, lambda x: Value(network, x), result)
+    sources = [each.source for each in values if each.source is not None]
+    sources += [x for x in constants if x.dtype in (torch.int8, torch.float8_e4m3fn)]
+
+    def value(tensor: torch.Tensor) -> Value:
+        made = Value(network, tensor)
+        made.source = next((x for x in sources if x.numel() == tensor.numel()), None)
+        return made
+
+    return pytree.tree_map_only(torch.Tensor, value, result)

@@ -1,94 +1,137 @@
-"""Quantizes the operands of products, with ranges that calibration has measured."""
+"""Places Q/DQ layers. A program is walked twice: to list the sites, then with a plan for them.
+
+As NVIDIA's guide has it, both operands of a product with a weight are quantized, and so is the
+residual input of an addition that follows a quantized convolution, so that the three fuse.
+Attention gets none, and runs in float16, where TensorRT has fused kernels for it.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 
-from .. import _ranges
 from .._layers import quantization
+from .._layers.movement import along
+from .._layers.quantization import Axes, StoredWeight
 from .._layers.value import Value
+from .._ranges import Range
 from .._trt import ITensor
 
-_DROPPED_BITS = 17  # of a float32, which leaves 64 bins to an octave
-_BINS = 1 << (31 - _DROPPED_BITS)
 
+@dataclasses.dataclass(eq=False)
+class Site:
+    """A product, or a residual addition, in the float network.
 
-@dataclasses.dataclass
-class Observation:
-    """The finite values that one tensor took: their extremes, and a histogram of magnitudes.
-
-    The bins are spaced by ratio, so one pass suffices, in any order and at any scale.
+    Attributes:
+        names: those of its module, and of its node.
+        declared: the type of its result in the model.
+        tensors: its floating-point operands and its result, whose sizes decide its type.
+        x: the activation that may be quantized.
+        ports: copies of `x` and of the weight, which only this site's layer reads.
+        after: for a residual addition, the convolution that it follows.
     """
 
-    low: float = math.inf
-    high: float = -math.inf
-    counts: torch.Tensor | None = None
+    names: tuple[str, str]
+    declared: torch.dtype = torch.float32
+    tensors: list[Value] = dataclasses.field(default_factory=list)
+    is_attention: bool = False
+    x: ITensor | None = None
+    weight: torch.Tensor | None = None
+    axes: Axes = Axes(None)  # noqa: RUF009
+    ports: tuple[ITensor, ...] = ()
+    after: Site | None = None
 
-    def add(self, values: torch.Tensor, histogram: bool) -> None:
-        values = values.float()
-        if not values.isfinite().all():
-            values = values[values.isfinite()]
-        if values.numel() == 0:
-            return
-        low, high = torch.aminmax(values)
-        self.low, self.high = min(self.low, float(low)), max(self.high, float(high))
-        if histogram:
-            bins = values.abs().flatten().view(torch.int32) >> _DROPPED_BITS
-            counts = torch.bincount(bins, minlength=_BINS)
-            self.counts = counts if self.counts is None else self.counts + counts
 
-    @property
-    def range(self) -> _ranges.Range | None:
-        return (self.low, self.high) if self.low <= self.high else None
+class Activation(NamedTuple):
+    """How to quantize one tensor. `limit` is given the range that is known for it, if any."""
 
-    def int8_errors(self, limits: torch.Tensor) -> torch.Tensor:
-        """The summed squared error of quantizing to 127 steps up to each of `limits`."""
-        assert self.counts is not None
-        bins = self.counts.nonzero().flatten().int()
-        middles = (bins << _DROPPED_BITS | 1 << (_DROPPED_BITS - 1)).view(torch.float32).double()
-        limits = limits.double()[:, None]
-        rounding = torch.minimum((limits / 127) ** 2 / 12, middles**2)
-        errors = torch.maximum((middles - limits).clamp(min=0) ** 2, rounding)
-        return errors @ self.counts[bins].double()
+    storage: torch.dtype
+    limit: Callable[[Range | None], float]
+    smoothing: torch.Tensor | None = None  # what each channel is divided by first
+
+
+class Recipe(NamedTuple):
+    """What one site gets. With neither part, it stays in float."""
+
+    dtype: torch.dtype
+    activation: Activation | None = None
+    weight: StoredWeight | None = None
+
+
+class Plan(NamedTuple):
+    recipes: list[Recipe]  # one for each site, in order
+    ranges: dict[str, Range]  # of the nodes' results, as calibration saw them
 
 
 class Quantizer:
-    """Used twice on one program: to list the tensors to measure, then with their observations."""
+    """Without a plan it lists the sites, and quantizes nothing."""
 
-    def __init__(self, precision: str, observed: dict[str, Observation] | None = None) -> None:
-        self.storage = quantization.STORAGE[precision]
-        self.observed = observed
-        self.sites: dict[str, ITensor] = {}
+    def __init__(self, plan: Plan | None = None) -> None:
+        self.plan = plan
+        self.sites: list[Site] = []
 
-    def quantize(self, x: Value, node: str, channel_axis: int | None) -> Value:
-        if x.constant is not None:
-            if self.observed is None or x.constant.numel() == 0:
-                return x
-            if channel_axis is not None:
-                return quantization.quantized_weight(x, channel_axis, self.storage)
-            return quantization.round_trip(x, float(x.constant.abs().max()), self.storage)
-        return x.shared("quantized", lambda: self._activation(x, node))
+    @property
+    def _recipe(self) -> Recipe:
+        return self.plan.recipes[len(self.sites) - 1] if self.plan else Recipe(torch.float32)
 
-    def _activation(self, x: Value, node: str) -> Value:
-        site = f"{node}:{len(self.sites)}"
-        self.sites[site] = x.trt
-        if self.observed is None:
-            return x
-        seen = self.observed[site]
-        if seen.range is None:
-            raise ValueError(f"calibration gave no finite value for an operand of {node}")
-        limit = self._limit(seen, _ranges.magnitude(seen.range), x.network.range_of(x.trt))
-        return quantization.round_trip(x, limit, self.storage)
+    def begin(self, site: Site) -> torch.dtype:
+        """Opens the site of a product, and gives the type that it computes in."""
+        self.sites.append(site)
+        return self._recipe.dtype
 
-    def _limit(self, seen: Observation, largest: float, known: _ranges.Range | None) -> float:
-        """The known range, which clips nothing, unless a narrower one halves the error."""
-        bound = max(_ranges.magnitude(known), largest) if known else largest
-        if self.storage != torch.int8 or largest == 0:  # FP8's error does not grow with its range
-            return bound if math.isfinite(bound) else largest
-        limits = torch.cat([largest * torch.logspace(0, -4, 129, 2), torch.tensor([bound])])
-        errors = seen.int8_errors(limits)
-        best = errors[:-1].argmin()
-        return bound if errors[-1] <= 2 * errors[best] else float(limits[best])
+    def operands(self, x: Value, weight: Value, axes: Axes) -> tuple[Value, Value]:
+        site, recipe = self.sites[-1], self._recipe
+        site.weight, site.axes = weight.constant, axes
+        if self.plan is None:
+            site.x = x.trt
+            x, weight = _copy(x), _copy(weight)
+            site.ports = (x.trt, weight.trt)
+        elif recipe.weight is not None:
+            weight = quantization.stored_weight(x.network, recipe.weight, x.dtype)
+        x = _quantized(x, recipe.activation, axes.channels)
+        if (
+            recipe.activation
+            and recipe.weight
+            and (recipe.weight.is_int4 or recipe.weight.steps.dtype != recipe.activation.storage)
+        ):
+            # TensorRT multiplies only like with like, so the weight takes the activation's type.
+            largest = float(recipe.weight.dequantized().abs().max())
+            weight = quantization.round_trip(weight, largest, recipe.activation.storage)
+        return x, weight
+
+    def residual(
+        self, names: tuple[str, str], pair: tuple[Value, Value], follows: list[Site | None]
+    ) -> tuple[Value, Value]:
+        """The operands of an addition. `follows` has the convolution that gave each, if any."""
+        (a, b), (first, second) = pair, follows
+        skip = b if first else a
+        self.sites.append(site := Site(names, x=skip.trt, after=first or second))
+        if self.plan is None:
+            skip = _copy(skip)
+            site.ports = (skip.trt,)
+        skip = _quantized(skip, self._recipe.activation, None)
+        return (a, skip) if first else (skip, b)
+
+
+def _copy(x: Value) -> Value:
+    copy = x.result(x.network.trt.add_identity(x.trt))
+    copy.shape = x.shape
+    return copy
+
+
+def _quantized(x: Value, activation: Activation | None, channels: int | None) -> Value:
+    if activation is None:
+        return x
+    storage, limit, smoothing = activation
+
+    def make() -> Value:
+        if smoothing is None or channels is None:
+            known = x.network.range_of(x.trt)
+            return quantization.round_trip(x.to(torch.float32), limit(known), storage)
+        factors = along(Value(x.network, 1 / smoothing), channels % x.rank, x.rank)
+        return quantization.round_trip(x * factors, limit(None), storage)
+
+    return x.shared(("quantized", id(activation)), make)

@@ -20,7 +20,7 @@ from .._network import Network
 from .._torch_compat import OpOverload, expression
 from . import boundary, dtypes, folding, range_rules, registry, results
 from .call import Call
-from .quantizer import Quantizer
+from .quantizer import Quantizer, Site
 from .registry import Converter, Kind
 from .sizes import Sizes
 
@@ -53,6 +53,7 @@ class Lowering:
     def run(self) -> Network:
         self.sizes = Sizes(self.network, self.program.ranges)
         self._depth = 0
+        self._convolutions: dict[Any, Site] = {}
         graph = self.program.graph
         with _trt.logged_errors() as self._errors:
             values = boundary.add_inputs(self.program, self.network, self.sizes, self.findings)
@@ -96,7 +97,7 @@ class Lowering:
     def _top_level(self, node: Node, operands: Operands) -> Any:
         definition = self.network.trt
         first = definition.num_layers
-        self._name = node.name
+        self._name, self._top = node.name, node
         self._errors.clear()
         try:
             result = self._convert(node, operands)
@@ -118,11 +119,9 @@ class Lowering:
         return result
 
     def _finish(self, node: Node, result: Any) -> None:
-        observed = self.quantizer.observed if self.quantizer else None
-        if observed and node.name in observed and self.network.range_of(result.trt) is None:
-            measured = observed[node.name].range
-            if measured:
-                self.network.set_range(result.trt, *measured)
+        plan = self.quantizer.plan if self.quantizer else None
+        if plan and node.name in plan.ranges and self.network.range_of(result.trt) is None:
+            self.network.set_range(result.trt, *plan.ranges[node.name])
         self.watch(node, result)
 
     def _convert(self, node: Node, operands: Operands) -> Any:
@@ -209,16 +208,31 @@ class Lowering:
         declared = fakes[0].dtype if fakes else torch.float32
         leaves: list[Any] = []
         map_aggregate((node.args, node.kwargs), lambda x: leaves.append(_lookup(x, operands)))
-        floats = dtypes.float_type(entry.kind, self.network.precision, declared, leaves)
+        precision, quantizer = self.network.precision, self.quantizer
+        if nodes.keeps_its_dtype(self._top) or nodes.is_outer_product(node):
+            precision = quantizer = None
+        floats = dtypes.float_type(entry.kind, precision, declared, leaves)
+        is_site = quantizer and entry.kind is Kind.PRODUCT and declared.is_floating_point
+        if quantizer and is_site:
+            floats = quantizer.begin(self._site(node, declared, leaves))
         dtype = (floats if declared.is_floating_point else None) or dtypes.held_as(declared)
-        if dtype != declared or (entry.kind is Kind.PRODUCT and self.quantizer):
+        if dtype != declared or is_site:
             self.inexact.add(self._name)
 
         prepare = functools.partial(self._prepare, entry, floats, operands)
-        call = Call(self.network, node, self._name, dtype, self.quantizer, self.sizes, self._inline)
+        call = Call(self.network, node, self._name, dtype, quantizer, self.sizes, self._inline)
         if not isinstance(op, OpOverload):
             return entry.function(call, *map_arg(node.args, prepare))
-        given: Any = map_arg(nodes.arguments(node), prepare)
+        given: Any = dict(map_arg(nodes.arguments(node), prepare))
+        if quantizer and op is aten.add.Tensor and not entry.is_users:
+            # By the nodes, since both walks must find the same sites, whatever they have cast.
+            follows = [self._convolutions.get(each) for each in node.args[:2]]
+            pair = given["self"], given["other"]
+            if any(follows) and all(isinstance(x, Value) and x.constant is None for x in pair):
+                given["self"], given["other"] = quantizer.residual(
+                    nodes.names(self._top), pair, follows
+                )
+                self.inexact.add(self._name)
         if entry.is_users:
             given = map_aggregate(given, lambda x: x.trt if isinstance(x, Value) else x)
         positional, named = registry.bind(entry.function, op, given, 1, strict=False)
@@ -237,9 +251,20 @@ class Lowering:
             return value
 
         result = _map_results(settle, result, fake)
+        if quantizer and is_site:
+            site = quantizer.sites[-1]
+            site.tensors.append(result)
+            if site.weight is not None and site.axes.inner is None:
+                self._convolutions[node] = site
         if self.network._ranges and not entry.is_users and op.namespace == "aten":
             self._flow_range(op.overloadpacket.__name__, list(given.values()), result)
         return result
+
+    def _site(self, node: Node, declared: torch.dtype, leaves: list[Any]) -> Site:
+        is_attention = node.target is aten.scaled_dot_product_attention.default
+        floats = [x for x in leaves if isinstance(x, Value) and x.dtype.is_floating_point]
+        # An attention's converter narrows its mask safely, whatever that holds.
+        return Site(nodes.names(self._top), declared, floats[:3], is_attention)
 
     def _prepare(
         self, entry: Converter, floats: torch.dtype | None, operands: Operands, source: Node

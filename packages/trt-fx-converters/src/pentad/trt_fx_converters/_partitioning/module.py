@@ -34,13 +34,20 @@ class CompiledModule(torch.nn.Module):
 
     Attributes:
         findings: the nodes that stay in torch, each with its reason.
+        kept: after quantizing, the layers with weights that were left in float.
     """
 
-    def __init__(self, _program: Program, _steps: GraphModule, _findings: Sequence[Finding]):
+    def __init__(
+        self,
+        _program: Program,
+        _steps: GraphModule,
+        _findings: Sequence[Finding],
+        _kept: Sequence[str] = (),
+    ):
         super().__init__()
         self._steps, self.findings = _steps, tuple(_findings)
         self._signature, self._rules = _program.signature, ShapeConstraints.of(_program)
-        self._keywords, self._out_spec = _program.keywords, _program.out_spec
+        self._out_spec, self._doubles, self.kept = _program.out_spec, _program.doubles, tuple(_kept)
         self._written = [list(_program.inputs).index(node) for node in _program.written]
         self._allowed_shapes: list[torch.Size] | None = None
         self.eval()
@@ -52,12 +59,8 @@ class CompiledModule(torch.nn.Module):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs and set(kwargs) != set(self._keywords):
-            raise TypeError(
-                f"got the keyword arguments {sorted(kwargs)}, but the model was exported with "
-                f"{list(self._keywords)}: pass the arguments as in the example"
-            )
-        tensors = self._bind([*args, *(kwargs[name] for name in self._keywords if kwargs)])
+        arguments = self._signature.positional(args, kwargs)
+        tensors = self._bind(arguments)
         for index in self._written:
             if overlaps(tensors[index], tensors[:index] + tensors[index + 1 :]):
                 raise ValueError(
@@ -68,7 +71,9 @@ class CompiledModule(torch.nn.Module):
             # The graph was traced on contiguous inputs, and may view them as only those allow.
             outputs, finals = self._steps(*[each.contiguous() for each in tensors])
             for index, final in zip(self._written, finals, strict=True):
-                tensors[index].copy_(final)
+                self._signature.flatten(arguments)[index].copy_(final)
+        if self._doubles:
+            outputs = [x.double() if d else x for x, d in zip(outputs, self._doubles, strict=True)]
         assert self._out_spec is not None
         return pytree.tree_unflatten(outputs, self._out_spec)
 
@@ -81,6 +86,11 @@ class CompiledModule(torch.nn.Module):
                 raise ValueError(f"input sizes must satisfy {broken}, but the shapes are {given}")
             self._allowed_shapes = shapes
         return tensors
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_keywords" in state:  # as version 0.1 pickled it
+            state["_signature"].keywords = state.pop("_keywords")
+        super().__setstate__({"_doubles": [], "kept": (), **state})  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:
         title = f"CompiledModule(engines: {len(self.engines)}, in torch: {len(self.findings)})"

@@ -1,68 +1,45 @@
-"""Measures the tensors of a float network on a user's data, on the CPU."""
+"""Checks a user's calibration data, and cuts it to fit a network's inputs."""
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from ._evaluator import Evaluator
-from ._lowering.quantizer import Observation
-from ._network import Network
-from ._signature import Axis, Signature
-from ._trt import ITensor
+from .._precision import Quantization
+from .._signature import Axis, Signature
 
 
-def check_options(precision: str | None, calibration: Any) -> None:
-    quantized = precision in ("int8", "fp8")
-    if quantized and calibration is None:
+def check(settings: Quantization | None, precision: Any, calibration: Any) -> None:
+    if calibration is None:
+        if settings and settings.activations:
+            raise ValueError(
+                f"precision={precision!r} needs calibration: an iterable of input tuples, such as "
+                "[(batch,) for batch in batches]"
+            )
+    elif settings is None:
         raise ValueError(
-            f"precision={precision!r} needs calibration: an iterable of input tuples, such as "
-            "[(batch,) for batch in batches]"
+            f"calibration is for precision 'int8' or 'fp8', or a Quantization, not {precision!r}"
         )
-    if calibration is not None and not quantized:
-        raise ValueError(f"calibration is for precision 'int8' or 'fp8', not {precision!r}")
-    if quantized and (
-        isinstance(calibration, torch.Tensor) or not isinstance(calibration, Iterable)
-    ):
+    elif isinstance(calibration, torch.Tensor | Mapping) or not isinstance(calibration, Iterable):
         raise TypeError(
             f"calibration must be an iterable of input tuples, not {type(calibration).__name__}"
         )
-
-
-def observe(
-    network: Network,
-    results: Mapping[str, ITensor],
-    sites: Mapping[str, ITensor],
-    batches: Iterable[Any],
-) -> dict[str, Observation]:
-    """The extremes of each of `results` and `sites`, and histograms of the latter."""
-    watched = {**results, **sites}
-    seen: dict[ITensor, Observation] = collections.defaultdict(Observation)
-    tensors, in_detail = set(watched.values()), set(sites.values())
-
-    def record(tensor: ITensor, value: torch.Tensor) -> None:
-        if tensor in tensors:
-            seen[tensor].add(value, histogram=tensor in in_detail)
-
-    evaluator = Evaluator(network, watched.values())
-    for piece in fitted(network._signature(), batches):
-        evaluator.run(piece, record)
-    return {name: seen[tensor] for name, tensor in watched.items()}
 
 
 def fitted(signature: Signature, batches: Iterable[Any]) -> Iterator[Sequence[torch.Tensor]]:
     """The input tensors of each batch, checked, in pieces that lie within the profile."""
     count = 0
     for count, batch in enumerate(batches, 1):
-        if not isinstance(batch, tuple | list):
+        if not isinstance(batch, tuple | list | Mapping):
             raise TypeError(
-                f"calibration item {count} must be a tuple of inputs, such as (x,), not "
+                f"calibration item {count} must be a tuple of inputs, such as (x,), or a dict, not "
                 f"{type(batch).__name__}"
             )
         try:
+            if isinstance(batch, Mapping):
+                batch = signature.positional((), batch)
             yield from map(signature.bind, _pieces(signature, batch))
         except (TypeError, ValueError) as error:
             raise type(error)(f"calibration item {count}: {error}") from None
@@ -80,7 +57,8 @@ def _pieces(signature: Signature, batch: Sequence[Any]) -> Iterator[Sequence[Any
     rows = {len(x) if isinstance(x, torch.Tensor) and x.dim() else 0 for x in tensors}
     axis, count = axes.pop(), rows.pop()
     if axes or rows or axis is None or not count:
-        yield tensors
+        # A loader may fill the same tensors again, and the pieces are read several times.
+        yield [x.to("cpu", copy=True) if isinstance(x, torch.Tensor) else x for x in tensors]
         return
     low, high = (axis.low, axis.high or count) if isinstance(axis, Axis) else (axis, axis)
     length = min(max(count, low), max(high, low))

@@ -1,0 +1,30 @@
+"""What `runtime="evaluator"` puts in the place of each engine."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .._engine.module import Engine
+from .._evaluator import evaluate
+from .._network import Network
+
+
+class EvaluatedEngine(Engine):
+    """A built engine whose calls compute its network on the CPU."""
+
+    def __init__(self, engine: Engine, network: Network) -> None:
+        super().__init__(engine._contents)
+        self._network = network
+
+    def _execute(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+        with self._lock:
+            results = evaluate(self._network, *tensors)
+        return [each.to(tensors[0].device) if tensors else each for each in results]
+
+    def __getstate__(self) -> dict[str, Any]:
+        raise TypeError(
+            "a module compiled with runtime='evaluator' cannot be saved or copied, since "
+            "TensorRT's networks cannot: save its engines, or compile it for runtime='tensorrt'"
+        )

@@ -1,0 +1,1 @@
+"""Post-training quantization: measures a float network on data, and plans its Q/DQ layers."""
