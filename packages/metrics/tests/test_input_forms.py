@@ -145,3 +145,43 @@ def test_a_shift_moves_the_weights_too():
     preds, target, weight = *batch.values(), torch.rand(12, 3)
     expected = F.perplexity(preds[:, :-1], target[:, 1:], -100, weight=weight[:, 1:])
     assert_same(F.perplexity(preds, target, -100, shift=True, weight=weight), expected)
+
+
+def test_single_numbers_of_any_shapes_are_one_pair():
+    assert pm.MeanSquaredError()(torch.tensor(1.0), torch.tensor([[3.0]])) == 4
+
+
+def test_whole_floats_of_the_targets_shape_are_labels():
+    metric = pm.Accuracy("multiclass", 3, ignore_index=-1)
+    assert metric(torch.tensor([[0.0], [2.0], [torch.nan]]), [0, 1, -1]) == 0.5
+    with pytest.raises(ValueError, match="holds a fraction"):
+        metric([0.5, 2.0], [0, 1])
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_whose_classes_could_be_last_warn_unless_they_were_moved():
+    logits, metric = torch.randn(2, 3, 3), pm.Accuracy("multiclass", 3)
+    with pytest.warns(UserWarning, match="movedim"):
+        metric(logits, logits.argmax(-1))
+    assert metric(logits.movedim(-1, 1), logits.argmax(-1)) == 1
+
+
+def test_multiclass_logits_are_ranked_as_given_with_a_warning_by_default():
+    logits = [[1.0, 0.0], [10.0, 11.0], [5.0, 3.0], [-5.0, -3.0]]
+    with pytest.warns(UserWarning, match='scores="logits"'):
+        assert pm.AUROC("multiclass", 2, average="macro")(logits, [0, 1, 0, 1]) == 0.5
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda: pm.Accuracy("multilabel", 3), "takes num_labels=3"),
+        (lambda: pm.Accuracy("binary")([1, 1], [-1, 1]), r"labels=\[-1, 1\]"),
+        (lambda: pm.AUROC("binary")(torch.rand(3, 2), [0, 1, 1]), r"preds\[:, 1\]"),
+        (lambda: pm.Accuracy("multiclass", 3)(torch.rand(1, 2, 3), [[0, 1]]), "movedim"),
+        (lambda: pm.F1Score("binary")(["no", "yes"], ["no", "yes"]), "negative, positive"),
+    ],
+)
+def test_a_message_says_what_to_write(mistake, advice):
+    with pytest.raises(ValueError, match=advice):
+        mistake()

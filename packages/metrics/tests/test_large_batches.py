@@ -9,6 +9,7 @@ from optional import sk, skimage, special, stats
 from registry import CASES, assert_same, tensors
 
 import pentad.metrics as pm
+from pentad.metrics._statistics._log_softmax import log_probability
 
 
 def measured(metric, device, *batch):
@@ -125,9 +126,38 @@ def test_large_moments_are_exact_near_zero_and_far_from_it(mean):
     )
 
 
-def test_perplexity_keeps_its_bound_with_many_threads(monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+@pytest.mark.parametrize(("size", "gap", "top"), [(1003, 5, 0), (299_999, 10.4, -117), (5, 1, 9e3)])
+def test_perplexity_keeps_its_bound_where_every_rounding_is_alike(size, gap, top):
+    rows = max(8, 20_000 // size)
+    logits = (top - gap - torch.linspace(0, 1, rows))[:, None].repeat(1, size)
+    logits[:, 0], target = top, torch.zeros(rows, dtype=torch.int64)
+    exact = torch.nn.functional.cross_entropy(logits.double(), target, reduction="none")
+    assert (log_probability(logits, target, True) + exact).abs().max() < 1e-6
+
+
+@pytest.mark.parametrize("cls", [pm.MeanSquaredError, pm.R2Score, pm.CosineSimilarity])
+def test_autocast_and_a_lower_matmul_precision_change_nothing(cls):
+    batch = torch.rand(2, 70_001, 1)
+    expected = cls()(*batch)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        with torch.autocast("cpu"):
+            assert cls()(*batch) == expected
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("mean", [0, 20, 1e6])
+def test_r2_of_large_float32_batches_keeps_its_bound_and_its_total_to_itself(mean):
     torch.manual_seed(0)
-    logits, target = 5 * torch.randn(301, 1003), torch.randint(1003, (301,))
-    exact = torch.nn.functional.cross_entropy(logits.double(), target).exp()
-    assert pm.Perplexity()(logits, target) == pytest.approx(exact.item(), rel=1e-6)
+    target = torch.randn(70_001) + mean
+    preds = target + torch.randn(70_001) + 1
+    both = pm.MetricCollection([pm.R2Score(), pm.ExplainedVariance()])
+    for rows in (slice(9), slice(9, 40_000), slice(40_000, None)):
+        both.update(preds[rows], target[rows])
+    both.load_running_total(both.running_total())
+    oracles = sk.r2_score, sk.explained_variance_score
+    expected = [1 - oracle(target.double(), preds.double()) for oracle in oracles]
+    assert [1 - x.item() for x in both.double().value().values()] == pytest.approx(expected, 1e-6)
+    with pytest.raises(ValueError, match="not a tuple of 10"):
+        pm.ExplainedVariance().load_running_total(both["r2_score"].running_total())

@@ -62,6 +62,13 @@ VALUES = {
         1,
         2,
     ),
+    "flat references": (
+        "text.BLEUScore",
+        {"n_gram": 1},
+        [("a b", ["c d", "a b"])],
+        1,
+        0,
+    ),
 }
 # A row's name: calls that work there, and raise here.
 REFUSED = {
@@ -130,9 +137,19 @@ def test_binned_micro_curves():
 
 
 def test_gradients():
+    ours, theirs = libraries()
     batch = torch.ones(2, requires_grad=True), torch.zeros(2)
-    found = [find(library, "MeanSquaredError")()(*batch).requires_grad for library in libraries()]
-    assert found == [False, True]
+    find(theirs, "MeanSquaredError")()(*batch).backward()
+    mse = find(ours, "MeanSquaredError")
+    for found in (
+        mse()(*batch),
+        (2 * mse())(*batch),
+        find(ours, "MetricCollection")([mse()])(*batch)["MeanSquaredError"],
+        find(ours, "functional.mean_squared_error")(*batch),
+    ):
+        with pytest.raises(RuntimeError, match="has no gradient"):
+            (found + batch[0].sum()).backward()
+    assert not find(ours, C + "BinaryAccuracy")()(*batch).requires_grad
 
 
 def test_resampling():

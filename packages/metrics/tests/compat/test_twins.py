@@ -18,8 +18,9 @@ DOMAINS = sorted(
 )
 CLASSES = [f"{domain}.{name}" for domain in DOMAINS for name in getattr(compat, domain).__all__]
 FUNCTIONS = [
-    f"{getattr(compat.functional, name).__module__}.{name}".removeprefix(f"{ROOT}.")
-    for name in compat.functional.__all__
+    f"functional.{domain}.{name}"
+    for domain in DOMAINS
+    for name in getattr(getattr(compat.functional, domain, None), "__all__", [])
 ]
 
 
@@ -63,7 +64,7 @@ def test_signatures_defaults_and_module_paths_are_torchmetrics(path):
     home = theirs.__module__.removeprefix("torchmetrics.")
     assert find(ROOT, f"{home}.{theirs.__name__}") is ours
     if inspect.isclass(ours):
-        assert getattr(compat, ours.__name__) is ours
+        assert getattr(compat, ours.__name__) is compat.image.TOP_LEVEL.get(ours.__name__, ours)
         method = "__init__" if issubclass(ours, compat.Metric) else "__new__"
         if method == "__init__" and theirs.higher_is_better is not None:
             assert ours.higher_is_better == theirs.higher_is_better
@@ -164,3 +165,47 @@ def test_the_bootstrap_gives_the_standard_error_of_a_mean():
     found = metric(torch.arange(100) % 2)
     assert found.pop("raw").shape == (400,)
     assert found == pytest.approx({"mean": 0.5, "std": 0.05, "quantile": 0.5}, abs=0.01)
+
+
+def test_a_call_of_a_metric_of_ones_own_carries_its_gradient():
+    def gradient(library):
+        preds, metric = torch.ones(2, requires_grad=True), own_metrics(library)[0]
+        metric(preds, torch.ones(2))["mean"].backward()
+        return preds.grad
+
+    assert_same(*map(gradient, libraries()))
+
+
+def test_empty_extremes_helpers_and_the_old_psnr_are_torchmetrics():
+    def program(library):
+        images, labels = (torch.ones(1, 1, 2, 2), torch.zeros(1, 1, 2, 2)), torch.tensor([[0, 2]])
+        with pytest.raises(RuntimeError, match="same shape"):
+            find(library, "utilities.checks._check_same_shape")(labels, images[0])
+        with pytest.warns(UserWarning, match="careful"):
+            find(library, "utilities.rank_zero_warn")("careful")
+        return [
+            int(find(library, "__version__").split(".")[0]),
+            *(find(library, name)().compute() for name in ("MaxMetric", "MinMetric")),
+            find(library, "PeakSignalNoiseRatio")()(*images),
+            find(library, "functional.peak_signal_noise_ratio")(*images),
+            find(library, "utilities.data.to_onehot")(labels),
+            find(library, "utilities.data.select_topk")(labels.float()),
+        ]
+
+    assert_same(*map(program, libraries()))
+
+
+@pytest.mark.parametrize(
+    "statement",
+    [
+        "from {}.text import BERTScore",
+        "from {}.text.bert import BERTScore",
+        "from {}.functional.text import bert_score",
+        "import {}.multimodal",
+        "import {} as tm; tm.text.BERTScore",
+    ],
+)
+def test_what_compat_lacks_says_where_to_get_it(statement):
+    with pytest.raises((ImportError, AttributeError), match="from torchmetrics itself"):
+        exec(statement.format(ROOT))
+    assert not hasattr(compat.text, "BERTScore")

@@ -126,6 +126,9 @@ class _Extreme(_Reduction):
     def _value(self, *statistics: Any) -> Any:
         return statistics[0] if statistics[1] else self._without_samples()
 
+    def _without_samples(self) -> Any:
+        return -self._sign * math.inf if self._like_torchmetrics else super()._without_samples()
+
 
 class MaxMetric(_Extreme):
     """The greatest element whose weight is not zero.

@@ -13,6 +13,7 @@ from torch import Tensor
 from pentad.metrics._classification import _encodings
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._inputs import Batch, Data
+from pentad.metrics._core._undefined import warn
 
 TaskName = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["binary", "micro", "macro", "weighted", "samples", "none"] | None
@@ -57,7 +58,8 @@ class Task:
         for name, value in given.items():
             harmless = task == "binary" and (name, value) == ("num_classes", 2)
             if name != needed and value is not None and not harmless:
-                raise ValueError(f"{name}={value} has no meaning for task={task!r}")
+                advice = f", which takes {needed}={value}" if needed else ""
+                raise ValueError(f"{name}={value} has no meaning for task={task!r}{advice}")
         size = 2
         if needed:
             if given[needed] is None:
@@ -135,6 +137,9 @@ class Task:
             ignored = _encodings.IGNORED
         multilabel = self.kind == "multilabel"
         by_class = self.kind == "multiclass" and (preds.is_floating_point() or not labels)
+        # One number for each target is a label in any dtype. Scores have one for each class.
+        is_float_labels = by_class and labels and not is_coded and preds.numel() == target.numel()
+        by_class = by_class and not is_float_labels
         if by_class and target.dim() == preds.dim():
             target = _inputs.squeezed(target, (*preds.shape[:1], *preds.shape[2:]))
         elif not by_class and target.dim() != preds.dim():
@@ -148,6 +153,8 @@ class Task:
         if weight is not None:
             weight = self._flat(weight, multilabel)
             preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
+        if is_float_labels:
+            preds = self._whole(preds, shape)
         if validate:
             if is_coded:
                 _encodings.check_codes("target", target, given[1], self.names)
@@ -176,22 +183,54 @@ class Task:
         preds = _inputs.tensor("preds", preds)
         return preds, _inputs.tensor("target", target, preds)
 
+    def _whole(self, preds: Tensor, shape: torch.Size) -> Tensor:
+        labels = preds.long()
+        if bool((labels != preds).any()):
+            raise ValueError(
+                f"preds has the target's shape, {tuple(shape)}, but holds a fraction or NaN. "
+                f"Scores for num_classes={self.size} have shape {self._scores_shape(shape)}, and "
+                "one-hot targets need input_format='one-hot'"
+            )
+        return labels
+
+    def _scores_shape(self, shape: torch.Size) -> tuple[int, ...]:
+        return *shape[:1], self.size, *shape[1:]
+
     def _check_shapes(self, preds: Tensor, target: Tensor, by_class: bool) -> None:
         if by_class:
-            expected = (*target.shape[:1], self.size, *target.shape[1:])
-            if preds.shape != expected:
-                raise ValueError(
-                    f"preds has shape {tuple(preds.shape)}, but scores for num_classes={self.size} "
-                    f"and a target of shape {tuple(target.shape)} have shape {expected}, with the "
-                    "classes on dim 1. Predicted labels need an integer dtype, and "
-                    "one-hot targets input_format='one-hot'"
-                )
+            self._check_class_axis(preds, target)
             return
+        if self.kind == "binary" and preds.shape == self._scores_shape(target.shape):
+            raise ValueError(
+                f"preds has shape {tuple(preds.shape)}, but task='binary' takes one score a "
+                "sample: pass preds[:, 1] of probabilities, or preds[:, 1] - preds[:, 0] of "
+                "logits, or use task='multiclass' with num_classes=2"
+            )
         _inputs.same_shape("preds", preds, target)
         if self.kind == "multilabel" and target.shape[1:2] != (self.size,):
             raise ValueError(
                 f"target has shape {tuple(target.shape)}, but num_labels={self.size} needs "
                 f"(N, {self.size}, ...)"
+            )
+
+    def _check_class_axis(self, preds: Tensor, target: Tensor) -> None:
+        expected = self._scores_shape(target.shape)
+        could_be_last = preds.dim() > 2 and preds.shape == (*target.shape, self.size)
+        move = "with the classes last, pass preds.movedim(-1, 1)"
+        if preds.shape != expected:
+            raise ValueError(
+                f"preds has shape {tuple(preds.shape)}, but scores for num_classes={self.size} "
+                f"and a target of shape {tuple(target.shape)} have shape {expected}, with the "
+                "classes on dim 1: "
+                + (move if could_be_last else "one-hot targets need input_format='one-hot'")
+            )
+        # Where dim 1 is the innermost in memory, the caller has moved the classes there.
+        if could_be_last and preds.stride(1) != 1 and not self.input_format:
+            warn(
+                f"preds has shape {tuple(preds.shape)}, whose dim 1 is read as the classes, but "
+                f"its last would fit too: {move}. Scores flattened to (N, {self.size}) are never "
+                "in doubt",
+                UserWarning,
             )
 
     def _flat(self, values: Tensor, by_class: bool) -> Tensor:

@@ -71,7 +71,10 @@ def pair(preds: Data, target: Data) -> tuple[Tensor, Tensor]:
 
 
 def aligned(a: Tensor, b: Tensor, keeps_axis: bool = False) -> tuple[Tensor, Tensor]:
-    """Both in one shape, if they differ as `squeezed` allows."""
+    """Both in one shape, if they differ as `squeezed` allows, or each is one number."""
+    if a.numel() == b.numel() == 1:
+        shape = (1,) * max(min(a.dim(), b.dim()), 2 * keeps_axis)
+        return a.reshape(shape), b.reshape(shape)
     x, y = squeezed(a, b.shape), squeezed(b, a.shape)
     if keeps_axis and x.shape == y.shape and x.dim() == 1:
         return x[:, None], y[:, None]
@@ -191,9 +194,14 @@ def refuse_squares(**named: Tensor) -> NoReturn:
 def check_labels(name: str, labels: Tensor, classes: int) -> None:
     low, high = min_max(name, labels)
     if low < 0 or high >= classes:
+        advice = ""
+        if name == "target":
+            advice = "; if it marks samples to leave out, pass ignore_index"
+        if (low, classes) == (-1, 2) and high <= 1:
+            advice += "; if the classes are -1 and 1, pass labels=[-1, 1], or compare with 0"
         raise ValueError(
             f"{name} holds the label {low if low < 0 else high}, but the labels are 0 to "
-            f"{classes - 1}" + ("; ignore_index leaves one out" if name == "target" else "")
+            f"{classes - 1}{advice}"
         )
     if labels.is_floating_point() and bool((labels != labels.floor()).any()):
         raise ValueError(f"{name} holds a fraction, but labels are whole numbers")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _inputs, _layout, _pytree
+from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
@@ -23,14 +24,10 @@ def _normalize(vectors: Tensor) -> Tensor:
     return vectors / lengths.masked_fill(lengths == 0, 1)
 
 
-def _cosines(a: Tensor, b: Tensor) -> Any:
-    """A tensor, or on the CPU an array: NumPy takes a product and its sum in one pass."""
-    if not a.is_cpu:
-        return torch.linalg.vecdot(_normalize(a.double()), _normalize(b.double()))
-    x, y = _pytree.to_array(a).astype(np.float64), _pytree.to_array(b).astype(np.float64)
-    with np.errstate(all="ignore"):
-        lengths = np.sqrt(np.vecdot(x, x)) * np.sqrt(np.vecdot(y, y))
-        return np.vecdot(x, y) / (lengths + (lengths == 0))
+def _cosines(a: Tensor, b: Tensor) -> Tensor:
+    x, y = a.to(torch.float64, copy=True), b.double()
+    lengths = torch.linalg.vector_norm(x, 2, -1).mul_(torch.linalg.vector_norm(y, 2, -1))
+    return x.mul_(y).sum(-1).div_(lengths.clamp_min_(sys.float_info.min))
 
 
 class CosineSimilarity(CatalogueMetric):
@@ -62,20 +59,14 @@ class CosineSimilarity(CatalogueMetric):
         weight = _inputs.weights(weight, target.shape[:-1], preds, self.validate)
         preds, target = _inputs.zero_masked(preds, weight), _inputs.zero_masked(target, weight)
         cosines = _cosines(preds, target)
-        statistics: Statistics
-        if weight is None and preds.is_cpu:
-            statistics = float(cosines.sum()), cosines.size
-        else:
-            statistics = _weighted_sums.total(torch.as_tensor(cosines), weight)
+        statistics = _weighted_sums.total(cosines, weight)
         if self.validate and not math.isfinite(statistics[0]):
             _inputs.refuse_squares(preds=preds, target=target)
         if self._reduction != "none":
             return statistics
         if weight is not None and self.validate and bool(((weight != 0) & (weight != 1)).any()):
             raise ValueError("with reduction='none', weight is a mask, and holds only 0 and 1")
-        return _samples.keep(
-            torch.as_tensor(cosines).reshape(-1), None if weight is None else weight.reshape(-1)
-        )
+        return _samples.keep(cosines.reshape(-1), None if weight is None else weight.reshape(-1))
 
     def _check_layout(self, statistics: Statistics) -> None:
         if self._reduction == "none":

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any, Literal, Unpack
 
 import numpy as np
 from torch import Tensor
 
 from pentad.metrics._core import _inputs
-from pentad.metrics._core._catalogue import Options
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._core._undefined import undefined
 from pentad.metrics._regression._moment_metric import MomentMetric
+from pentad.metrics._statistics import _moments
+from pentad.metrics._statistics._blockwise import fits_float32, is_few
 from pentad.metrics._statistics._moments import Moments
 
 Multioutput = Literal["uniform_average", "raw_values", "variance_weighted"]
+# Follows moments that lack the error's mean, so that no other metric loads them.
+_ABOUT_ZERO, _SIZE = "about zero", len(Moments._fields)
 
 
 class _VarianceMetric(MomentMetric):
@@ -63,6 +68,26 @@ class R2Score(_VarianceMetric):
     ) -> None:
         super().__init__(multioutput, **options)
         self._regressors = _inputs.integer("adjusted", adjusted, 0)
+
+    @property
+    def statistics_key(self) -> Hashable | None:
+        key = super().statistics_key
+        return key and (key, _ABOUT_ZERO)
+
+    def _moments(self, preds: Tensor, target: Tensor, weight: Tensor | None) -> Statistics:
+        is_large_column = not is_few(target) and target.numel() == len(target) and weight is None
+        if is_large_column and self._allows_float32() and fits_float32(preds, target):
+            return *_moments.about_zero_error(preds, target), _ABOUT_ZERO
+        return super()._moments(preds, target, weight)
+
+    def _merge(self, a: Statistics, b: Statistics) -> Statistics:
+        return *super()._merge(a[:_SIZE], b[:_SIZE]), *(a[_SIZE:] or b[_SIZE:])
+
+    def _check_layout(self, statistics: Statistics) -> None:
+        super()._check_layout(statistics[:_SIZE])
+
+    def _value(self, *statistics: Any) -> Any:
+        return super()._value(*statistics[:_SIZE])
 
     def _from_moments(self, moments: Moments) -> Any:
         count = moments.weight

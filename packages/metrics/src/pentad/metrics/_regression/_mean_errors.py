@@ -7,7 +7,6 @@ import math
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from pentad.metrics._core import _inputs, _layout, _pytree
@@ -167,12 +166,6 @@ class MeanAbsoluteError(_MeanError):
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
         return difference(preds, target).abs_()
 
-    def _total(self, preds: Tensor, target: Tensor) -> Tensor | float:
-        if not _blockwise.is_few(preds):
-            return super()._total(preds, target)
-        with np.errstate(all="ignore"):
-            return float(np.abs(_blockwise.flat_difference(preds, target)).sum())
-
 
 class MeanAbsolutePercentageError(_MeanError):
     """The mean of `|preds - target| / max(|target|, 2^-52)`, as a fraction and not in percent.
@@ -188,17 +181,9 @@ class MeanAbsolutePercentageError(_MeanError):
     def _floor(self) -> float:
         return 1.17e-6 if self._like_torchmetrics else 2.0**-52
 
-    def _total(self, preds: Tensor, target: Tensor) -> Tensor | float:
-        if not _blockwise.is_few(preds):
-            return super()._total(preds, target)
-        with np.errstate(all="ignore"):
-            scale = np.abs(_pytree.to_array(target).ravel(), dtype=np.float64)
-            gaps = np.abs(_blockwise.flat_difference(preds, target))
-            return float((gaps / np.maximum(scale, self._floor())).sum())
-
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
-        target = target.to(torch.float64, copy=True)
-        return (preds.double() - target).div_(target.abs_().clamp_min_(self._floor())).abs_()
+        target = target.double()
+        return (preds.double() - target).abs_().div_(target.abs().clamp_min_(self._floor()))
 
 
 def mean_squared_error(

@@ -6,6 +6,7 @@ import abc
 from typing import Any, Unpack
 
 import numpy as np
+from torch import Tensor
 
 from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
@@ -28,10 +29,13 @@ class MomentMetric(CatalogueMetric):
         if not preds.numel():
             return ()
         check_columns(target, self._outputs or 1)
-        found = _moments.of_batch(preds, target, weight, self._of_error)
+        found = self._moments(preds, target, weight)
         if self.validate and not _moments.is_finite(found):
             _inputs.refuse_squares(preds=preds, target=target)
         return found
+
+    def _moments(self, preds: Tensor, target: Tensor, weight: Tensor | None) -> Statistics:
+        return _moments.of_batch(preds, target, weight, self._of_error)
 
     def _check_layout(self, statistics: Statistics) -> None:
         count, real = _layout.Leaf(None), _layout.real(None)

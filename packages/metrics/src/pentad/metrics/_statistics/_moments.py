@@ -6,17 +6,11 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _pytree
 from pentad.metrics._core._catalogue import Statistics
-
-# Fits the fastest cache, and is too short for BLAS to start threads.
-_BLOCK = 8192
-_ROWS, _ROW = 32, 1024
-_ONES = np.ones(_BLOCK)
+from pentad.metrics._statistics import _blockwise
 
 
 class Moments(NamedTuple):
@@ -46,56 +40,44 @@ def of_batch(preds: Tensor, target: Tensor, weight: Tensor | None, of_error: boo
         if of_error:
             values[0] -= values[1]
         return _of_columns(values, None if weight is None else weight.reshape(-1, columns).double())
-    x, y = _pytree.to_array(preds).ravel(), _pytree.to_array(target).ravel()
-    with np.errstate(all="ignore"):
-        if len(x) > _BLOCK and (found := _of_centred_data(x, y, of_error)):
-            return found
-        blocks = [
-            _of_block(x[start : start + _BLOCK], y[start : start + _BLOCK], of_error)
-            for start in range(0, len(x), _BLOCK)
-        ]
-    return functools.reduce(merge, blocks)
+    blocks = _blockwise.in_double(preds.reshape(-1), target.reshape(-1))
+    each = (_of_block(x.sub_(y) if of_error else x, y, of_error) for x, y in blocks)
+    return functools.reduce(merge, each)
 
 
-def _of_centred_data(x: Any, y: Any, of_error: bool) -> Statistics | None:
-    """From sums about zero, which saves two passes. None if that would cost over 10 of 53 bits."""
-    size, rows = len(x), min(_ROWS, -(-len(x) // _ROW))
-    buffer = torch.empty(2, rows, _ROW, dtype=torch.float64, device="cpu").numpy()  # Aligned.
-    first, second = buffer.reshape(2, -1)
-    sums, squares, products = [], [], []
-    for start in range(0, size, len(first)):
-        length = min(len(first), size - start)
-        first[:length], second[:length] = x[start : start + length], y[start : start + length]
-        if length < len(first):
-            first[length:] = second[length:] = 0
-        if of_error:
-            first -= second
-        else:  # Nothing reads the product of the error and the target.
-            products.append(np.vecdot(*buffer))
-        sums.append(np.vecdot(buffer, _ONES[:_ROW]))
-        squares.append(np.vecdot(buffer, buffer))
-    means, raw = np.hstack(sums).sum(1) / size, np.hstack(squares).sum(1)
-    central = raw - size * means**2
-    if not (central * 1024 > raw).all():
-        return None
-    (x_mean, y_mean), (xx, yy) = means.tolist(), central.tolist()
-    xy = 0.0 if of_error else float(np.sum(products)) - size * x_mean * y_mean
-    return 1, float(size), size, x_mean, 0.0, y_mean, 0.0, xx, yy, xy
+def about_zero_error(preds: Tensor, target: Tensor) -> Statistics:
+    """Moments of one column in which `xx` is the error's sum of squares about zero, within 1e-6.
+
+    That is all R2 needs, and it spares the error's mean, which float32 cannot give within a bound.
+    """
+    squares = float(_blockwise.squared_distance(preds, target, True))
+    size, values = target.numel(), target.reshape(-1).to(torch.float64, copy=True)
+    origin, offset, central = _centred(values)
+    return 1, float(size), size, 0.0, 0.0, origin, offset, squares, central, 0.0
 
 
-def _of_block(x: Any, y: Any, of_error: bool) -> Statistics:
+def _centred(values: Tensor) -> tuple[float, float, float]:
+    """An origin, the mean's offset from it, and the central sum of squares.
+
+    The origin is zero, unless that would cost over 10 of 53 bits. Then it is the first sample,
+    which is subtracted in place; sums about a sample exceed the central ones at most n times.
+    """
+    size, origin = values.numel(), 0.0
+    for is_shifted in (False, True):
+        offset, raw = values.sum().item() / size, values.dot(values).item()
+        central = raw - size * offset * offset
+        if is_shifted or central * 1024 > raw:
+            break
+        origin = values[0].item()
+        values -= origin
+    return origin, offset, central
+
+
+def _of_block(x: Tensor, y: Tensor, of_error: bool) -> Statistics:
     """In Python's floats, whose merge costs a twentieth of that of tensors."""
-    x, y, size = x.astype(np.float64), y.astype(np.float64), len(x)
-    if of_error:
-        x -= y
-    x_origin, y_origin, ones = x.item(0), y.item(0), _ONES[:size]
-    x -= x_origin
-    y -= y_origin
-    x_offset, y_offset = float(x.dot(ones)) / size, float(y.dot(ones)) / size
-    # Sums about a sample exceed those about the mean at most `size` times, so little cancels.
-    xx = float(x.dot(x)) - size * x_offset * x_offset
-    yy = float(y.dot(y)) - size * y_offset * y_offset
-    xy = float(x.dot(y)) - size * x_offset * y_offset
+    (x_origin, x_offset, xx), (y_origin, y_offset, yy), size = _centred(x), _centred(y), x.numel()
+    # Nothing reads the product of the error and the target.
+    xy = 0.0 if of_error else x.dot(y).item() - size * x_offset * y_offset
     return 1, float(size), size, x_origin, x_offset, y_origin, y_offset, xx, yy, xy
 
 
@@ -124,7 +106,7 @@ def _of_columns(values: Tensor, weight: Tensor | None) -> Statistics:
 
 def is_finite(moments: Statistics) -> bool:
     """Whatever is wrong with an input shows in these sums."""
-    squares = moments[-3] + moments[-2]
+    squares = moments[7] + moments[8]
     return math.isfinite(squares.sum() if isinstance(squares, Tensor) else squares)
 
 

@@ -31,6 +31,8 @@ from pentad.metrics.compat._metric import CompositionalMetric, Metric
 from pentad.metrics.compat.collections import MetricCollection
 
 __all__ = ["Metric", "MetricCollection"]
+#: The release of TorchMetrics whose interface this is, which programs compare to choose a path.
+__version__ = "1.9.0"
 
 vars(_modules.module(f"{__name__}.metric")).update(
     Metric=Metric, CompositionalMetric=CompositionalMetric
@@ -47,6 +49,7 @@ _DOMAINS = (
 )
 for _domain in _DOMAINS:
     globals().update({name: getattr(_domain, name) for name in _domain.__all__})
+globals().update(image.TOP_LEVEL)
 
 
 def __getattr__(name: str) -> Any:

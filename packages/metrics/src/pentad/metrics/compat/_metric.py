@@ -21,6 +21,7 @@ from pentad.metrics._core._distributed import CrossRankReader
 from pentad.metrics._torch_compat import REPLICAS_TURN, Conversion, ExtraStateModule, eager
 from pentad.metrics._wrappers._wrapper import parameters_of
 from pentad.metrics.compat import utilities
+from pentad.metrics.compat._gradients import refusing_backward
 
 _REDUCTIONS = {
     name: getattr(utilities, f"dim_zero_{name}") for name in ["sum", "mean", "max", "min", "cat"]
@@ -32,7 +33,7 @@ def _counted(update: Callable[..., Any]) -> Callable[..., Any]:
     def counted(self: Metric, *args: Any, **kwargs: Any) -> Any:
         if self._original is not None:
             return self._in_original(counted, args, kwargs)
-        with torch.no_grad():
+        with torch.set_grad_enabled(self._keeps_graph and torch.is_grad_enabled()):
             result = update(self, *args, **kwargs)
         if type(self).update is counted:  # And not again for `super().update`.
             self._note_update()
@@ -96,6 +97,10 @@ class Metric(DeviceDtypeModule, ExtraStateModule):
     higher_is_better: bool | None = None
     is_differentiable: bool | None = False
     full_state_update: bool | None = None
+    #: True while a call works out its batch's own value, which may be part of a loss.
+    _keeps_graph = False
+    #: TorchMetrics' result has a gradient, and ours has none.
+    _lacks_gradient = False
 
     def __init__(
         self,
@@ -187,8 +192,14 @@ class Metric(DeviceDtypeModule, ExtraStateModule):
         """Adds a batch, and returns that batch's own value."""
         if self._original is not None:
             return self._in_original(Metric.forward, args, kwargs)
-        self._forward_cache = self._call(args, kwargs)
-        return self._forward_cache
+        value = self._call(args, kwargs)
+        self._forward_cache = _pytree.map_leaves(_detached, value)
+        return self._guarded(value, (args, kwargs))
+
+    def _guarded(self, value: Any, batch: Any) -> Any:
+        if any(getattr(module, "_lacks_gradient", False) for module in self.modules()):
+            return refusing_backward(type(self).__name__, value, batch)
+        return value
 
     def _call(self, args: Any, kwargs: dict[str, Any]) -> Any:
         # Updating twice is right whatever a state's reduction means.
@@ -196,7 +207,8 @@ class Metric(DeviceDtypeModule, ExtraStateModule):
         with contextlib.ExitStack() as stack:
             for module in self.modules():
                 if isinstance(module, Metric):
-                    fresh = module._fresh_states() | {"sync_on_compute": self.dist_sync_on_step}
+                    fresh = module._fresh_states()
+                    fresh.update(sync_on_compute=self.dist_sync_on_step, _keeps_graph=True)
                     stack.enter_context(module._replaced(fresh))
                 elif isinstance(module, native.Metric):
                     stack.callback(module._running_total.replace, module._running_total.parts)
@@ -303,6 +315,10 @@ class Metric(DeviceDtypeModule, ExtraStateModule):
     __pow__, __rpow__ = _composing(operator.pow), _composing(operator.pow, True)
     __neg__, __abs__ = _composing(operator.neg), _composing(operator.abs)
     __getitem__, __iter__ = _composing(operator.getitem), None
+
+
+def _detached(value: Any) -> Any:
+    return value.detach() if isinstance(value, Tensor) and value.requires_grad else value
 
 
 def _squeezed(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import types
 from collections.abc import Iterable
@@ -17,8 +18,9 @@ def module(path: str) -> Any:
     if path not in sys.modules:
         parent, _, name = path.rpartition(".")
         made = sys.modules[path] = types.ModuleType(path)
-        vars(made).update(__path__=[], __all__=[])
+        vars(made).update(__all__=[], __getattr__=functools.partial(absent, path))
         vars(module(parent)).setdefault(name, made)
+    vars(sys.modules[path]).setdefault("__path__", [])
     return sys.modules[path]
 
 
@@ -28,7 +30,8 @@ def export(domain: str, leaf: str, name: str, value: Any) -> None:
     value.__module__, value.__name__, value.__qualname__ = path, name, name
     for home in (*([module(f"{path}.{leaf}")] if leaf else []), module(path)):
         vars(home)[name] = value
-        vars(home).setdefault("__all__", []).append(name)
+        if name not in vars(home).setdefault("__all__", []):
+            home.__all__.append(name)
 
 
 def export_function(domain: str, leaf: str, name: str, function: Any) -> None:
@@ -47,6 +50,27 @@ def install(path: str, rows: Iterable[Row]) -> None:
             export_function(domain, row.module, function_name(row), function_of(row))
 
 
+def _lacking(path: str, name: str) -> str:
+    return (
+        f"{path} has no {name}. It is a subset of TorchMetrics, and the manual's page on moving "
+        f"over lists what is left out. Import {name} from torchmetrics itself: "
+        "compat.MetricCollection takes its metrics too"
+    )
+
+
 def absent(path: str, name: str) -> Any:
     """The `__getattr__` of these modules, by which type checkers too accept their names."""
-    raise AttributeError(f"{path} has no {name}: the manual lists the metrics that it has")
+    raise AttributeError(_lacking(path, name))
+
+
+class _Absent:
+    """The last finder of modules. An import statement drops the message of an AttributeError."""
+
+    @staticmethod
+    def find_spec(fullname: str, path: Any = None, target: Any = None) -> None:
+        if fullname.startswith(f"{ROOT}."):
+            parent, _, name = fullname.rpartition(".")
+            raise ModuleNotFoundError(_lacking(parent, name))
+
+
+sys.meta_path.append(_Absent)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
@@ -44,6 +43,7 @@ class Family:
     #: Changes the catalogue's arguments, in place.
     adjust: Callable[[Options], None] | None = None
     finish: Callable[[Options, Any], Any] | None = None
+    has_gradient: bool = False
 
     def own(self, task: str, is_function: bool = False) -> str:
         text = self.exceptions.get(task, self.arguments)
@@ -68,14 +68,8 @@ def _build(family: Family, task: str, validate_args: bool, **options: Any) -> An
 
 
 def _labels(options: Options, preds: Any, target: Any) -> Options:
-    """There, multiclass `preds` of the target's shape are labels in any dtype."""
     if options["num_classes"] is None:
         return _right_or_wrong(preds, target, options["ignore_index"])
-    is_float = isinstance(preds, Tensor) and preds.is_floating_point()
-    if is_float and preds.shape == getattr(target, "shape", None):
-        if options["validate_args"] and not bool((preds == preds.round()).all()):
-            raise ValueError("preds has the shape of labels, but holds a fraction or NaN")
-        preds = preds.long()
     return {"preds": preds, "target": target}
 
 
@@ -100,6 +94,7 @@ def _row(family: Family, task: str) -> Row:
         family.own(task, is_function=True),
         prepare=_labels if takes_labels else None,
         finish=family.finish,
+        has_gradient=family.has_gradient,
     )
 
 

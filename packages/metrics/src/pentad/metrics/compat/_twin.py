@@ -15,6 +15,7 @@ from pentad.metrics._core import _options
 from pentad.metrics._core._catalogue import CatalogueMetric, snake_case
 from pentad.metrics._core._functional import value_of
 from pentad.metrics._torch_compat import eager
+from pentad.metrics.compat._gradients import refusing_backward
 from pentad.metrics.compat._metric import Metric
 
 Options = dict[str, Any]
@@ -46,6 +47,8 @@ class Row:
     finish: Callable[[Options, Any], Any] | None = None
     #: The function's `prepare` and `finish`, and its `batch`, where they differ.
     for_function: Options = dataclasses.field(default_factory=dict)
+    #: Whether TorchMetrics' result has a gradient.
+    has_gradient: bool = False
 
     def metric(self, options: Options) -> Any:
         metric = (self.build or getattr(native, self.name))(**options)
@@ -195,6 +198,7 @@ def class_of(row: Row, module: str) -> type[Twin]:
         "__doc__": f"TorchMetrics' `{row.name}`, over the catalogue.",
         "higher_is_better": getattr(namesake, "higher_is_better", None),
         "_row": row,
+        "_lacks_gradient": row.has_gradient,
         "_batch_names": list(signature(row.batch).parameters),
     }
     return type(row.name, (Twin,), members)
@@ -212,7 +216,8 @@ def function_of(row: Row) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         options = defaults | bind(function_name(row), f"{row.batch} {own}", args, kwargs)
         batch = {name: options.pop(name) for name in signature(row.batch).parameters}
-        return row.finished(options, value_of(row.metric(options), **row.prepared(options, batch)))
+        value = row.finished(options, value_of(row.metric(options), **row.prepared(options, batch)))
+        return refusing_backward(function_name(row), value, batch) if row.has_gradient else value
 
     function.__signature__ = signature(f"{row.batch} {own}")  # type: ignore[attr-defined]
     function.__doc__ = f"`{row.name}` of one batch."

@@ -24,7 +24,7 @@ def _floating(options: Options, value: Tensor) -> Tensor:
 
 
 _row = functools.partial(
-    Row, module="", arguments="nan_strategy='warn'", function="", batch="value"
+    Row, module="", arguments="nan_strategy='warn'", function="", batch="value", has_gradient=True
 )
 install(
     __name__,

@@ -154,6 +154,7 @@ install(
             f"{_BINS} num_classes=None {_END}",
             f"num_classes {_BINS} {_END}",
             _TWO_TASKS,
+            has_gradient=True,
         ),
     ],
 )

@@ -108,7 +108,8 @@ class MetricCollection(nn.ModuleDict):
                 run = metric if activity == "call" else metric.update
                 values[name] = run(*args, **_taken(metric, kwargs))
             elif activity == "call":
-                values[name] = metric._stepped(metric._reader()._add_parts(activity, batches[name]))
+                value = metric._stepped(metric._reader()._add_parts(activity, batches[name]))
+                values[name] = metric._guarded(value, (args, kwargs))
             else:
                 metric._native._add_parts(activity, batches[name])
                 metric._note_update()

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any
 
 from torch import Tensor
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
-from pentad.metrics.compat._modules import absent, install
-from pentad.metrics.compat._twin import Options, Row, over
+from pentad.metrics.compat._modules import ROOT, absent, export, install
+from pentad.metrics.compat._twin import Options, Row, class_of, function_name, function_of, over
 
 
 @over(native.PeakSignalNoiseRatio)
@@ -40,26 +41,34 @@ def _ssim(sigma: Any, kernel_size: Any, **options: Any) -> Any:
 
 
 _MEAN = "reduction='elementwise_mean'"
+_PSNR = Row(
+    "PeakSignalNoiseRatio",
+    "psnr",
+    f"data_range base=10.0 {_MEAN} dim=None",
+    _psnr,
+    finish=_flat,
+    for_function={"finish": None},
+    has_gradient=True,
+)
 install(
     __name__,
     [
-        Row(
-            "PeakSignalNoiseRatio",
-            "psnr",
-            f"data_range base=10.0 {_MEAN} dim=None",
-            _psnr,
-            finish=_flat,
-            for_function={"finish": None},
-        ),
+        _PSNR,
         Row(
             "StructuralSimilarityIndexMeasure",
             "ssim",
             f"gaussian_kernel=True sigma=1.5 kernel_size=11 {_MEAN} data_range=None k1=0.01 "
             "k2=0.03 return_full_image=False return_contrast_sensitivity=False",
             _ssim,
+            has_gradient=True,
         ),
     ],
 )
+
+# Outside `image`, TorchMetrics' PSNR still has a default range.
+_OLD_PSNR = dataclasses.replace(_PSNR, arguments=_PSNR.arguments.replace("range", "range=3.0"))
+TOP_LEVEL = {_PSNR.name: class_of(_OLD_PSNR, ROOT)}
+export("functional", "", function_name(_OLD_PSNR), function_of(_OLD_PSNR))
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -30,12 +31,13 @@ def _noting_axes(options: Options, preds: Any, target: Any) -> Options:
 # The functions' "raw_values" of one column have an axis only if the input has.
 _RAW = {"prepare": _noting_axes, "finish": lambda o, x: x.squeeze() if o["axes"] < 2 else x}
 _OUTPUTS, _MULTIOUTPUT = "num_outputs=1", "multioutput='uniform_average'"
+_row = functools.partial(Row, has_gradient=True)
 install(
     __name__,
     [
-        Row("MeanSquaredError", "mse", f"squared=True {_OUTPUTS}"),
-        Row("MeanAbsoluteError", "mae", _OUTPUTS),
-        Row(
+        _row("MeanSquaredError", "mse", f"squared=True {_OUTPUTS}"),
+        _row("MeanAbsoluteError", "mae", _OUTPUTS),
+        _row(
             "MeanSquaredLogError",
             "log_mse",
             "",
@@ -43,12 +45,12 @@ install(
             prepare=_flat,
             finish=lambda _, root: root.square(),
         ),
-        Row("MeanAbsolutePercentageError", "mape", ""),
-        Row("R2Score", "r2", f"adjusted=0 {_MULTIOUTPUT}", for_function=_RAW),
-        Row("ExplainedVariance", "explained_variance", _MULTIOUTPUT, for_function=_RAW),
-        Row("PearsonCorrCoef", "pearson", _OUTPUTS, function_arguments=""),
+        _row("MeanAbsolutePercentageError", "mape", ""),
+        _row("R2Score", "r2", f"adjusted=0 {_MULTIOUTPUT}", for_function=_RAW),
+        _row("ExplainedVariance", "explained_variance", _MULTIOUTPUT, for_function=_RAW),
+        _row("PearsonCorrCoef", "pearson", _OUTPUTS, function_arguments=""),
         Row("SpearmanCorrCoef", "spearman", _OUTPUTS, function_arguments=""),
-        Row("CosineSimilarity", "cosine_similarity", "reduction='sum'"),
+        _row("CosineSimilarity", "cosine_similarity", "reduction='sum'"),
     ],
 )
 

@@ -25,7 +25,7 @@ install(
             f"{_BLEU} tokenize='13a' lowercase=False weights=None",
             native.BLEUScore,
         ),
-        Row("Perplexity", "perplexity", "ignore_index=None"),
+        Row("Perplexity", "perplexity", "ignore_index=None", has_gradient=True),
         Row("WordErrorRate", "wer", ""),
         Row("CharErrorRate", "cer", ""),
     ],

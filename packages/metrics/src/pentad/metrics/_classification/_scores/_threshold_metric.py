@@ -175,9 +175,16 @@ class ThresholdMetric(TaskMetric):
         scores, target, weight = _samples.columns(statistics)
         if self._task.kind != "multiclass":
             return scores, target != 0, weight
-        if self._task.logits or (self._task.auto and ((scores < 0) | (scores > 1)).any()):
+        is_outside = bool(len(scores)) and (scores.min() < 0 or scores.max() > 1)
+        if self._task.logits or (self._task.auto and is_outside):
             scores = np.exp(scores - scores.max(1, keepdims=True))
             scores /= scores.sum(1, keepdims=True)
+        elif is_outside:
+            warn(
+                f"{self.name} ranks each column as it is, but the scores are no probabilities: for "
+                'logits, pass scores="logits", which ranks their softmax',
+                UserWarning,
+            )
         weight = None if weight is None else np.broadcast_to(weight[:, None], scores.shape)
         return scores, target[:, None] == np.arange(self._columns), weight
 
