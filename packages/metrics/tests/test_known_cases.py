@@ -115,7 +115,7 @@ def test_cosines_can_be_kept_one_by_one():
         (lambda: F.auroc([1.5], [1], "binary", exact=False), 'scores="logits"'),
         (lambda: F.accuracy([2], [1], "binary"), "preds holds the label 2"),
         (lambda: F.accuracy([1], [0.5], "binary"), "fraction"),
-        (lambda: F.accuracy([1.0, 2.0], [1, 2], "multiclass", 3), "holds a fraction"),
+        (lambda: F.accuracy([1.5, 2.0], [1, 2], "multiclass", 3), "holds a fraction"),
         (lambda: F.accuracy([1], [1], "multiclass", 3, top_k=2), "needs scores"),
         (lambda: F.mean_squared_error([[1.0, 2.0]], [1.0, 2.0]), r"\(1, 2\), but target has"),
         (lambda: F.mean_squared_error([math.inf], [1.0]), "infinity"),
