@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch.profiler import ProfilerActivity, profile
 
+from devtools.bench import interleave
+
 THREADS = 2
 torch.set_num_threads(THREADS)
 SMOOTHING, LAM = 0.1, 0.7
@@ -26,12 +28,26 @@ def step(loss, *leaves):
     return run
 
 
-def compare(suite, name, ours, theirs, **options):
-    def check():
-        for a, b in zip(ours(), theirs()):
-            torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4 * b.abs().max().item())
+def assert_agree(ours, theirs):
+    for a, b in zip(ours, theirs):
+        torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4 * b.abs().max().item())
 
-    suite.compare(name, ours, theirs, check=check, **options)
+
+def compare(suite, name, ours, theirs, **options):
+    suite.compare(name, ours, theirs, check=lambda: assert_agree(ours(), theirs()), **options)
+
+
+def compare_slow(suite, name, ours, theirs, *, peer, target, memory):
+    """For passes that take seconds: the runs that check the answers also measure the memory."""
+    answers, peaks = [], []
+    for side in (ours, theirs):
+        peaks.append(peak_bytes(lambda side=side: answers.append(side())))
+    assert_agree(*answers)
+    answers.clear()
+    suite.speedup(name, *interleave([ours, theirs], rounds=3, warmup=0), peer=peer, target=target)
+    sizes = f"{peer}: {peaks[1] / 2**20:.0f} MiB against our {peaks[0] / 2**20:.0f}"
+    name = f"{name}: the peer's peak memory over ours"
+    suite.figure(name, peaks[1] / peaks[0], "x", at_least=memory, peer=sizes)
 
 
 def beside_limit(suite, name, ours, limit, peer, **options):

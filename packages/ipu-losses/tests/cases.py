@@ -1,9 +1,11 @@
 """Hypothesis strategies for the losses' arguments, and the comparison of two results."""
 
 import math
+import sys
 from unittest import mock
 
 import oracle
+import pytest
 import torch
 from hypothesis import strategies as st
 
@@ -98,3 +100,10 @@ def assert_matches(ours, expected, inputs, device="cpu"):
             gradient = gradient.cpu().double()
             torch.testing.assert_close(gradient, truth, rtol=tolerance, atol=tolerance)
         torch.testing.assert_close(x.detach().cpu(), original, rtol=0, atol=0, equal_nan=True)
+
+
+def library(name):
+    """A peer or a stack, which PopTorch's old Python does not have."""
+    if sys.version_info < (3, 11):
+        pytest.skip(f"there is no {name} for this Python", allow_module_level=True)
+    return pytest.importorskip(name)

@@ -24,6 +24,11 @@ class Training(nn.Module):
         "binary",
         "retina",
         "distillation",
+        "asymmetric",
+        "dice",
+        "tversky",
+        "log_probs",
+        "linear_distillation",
         "wrapper",
     )
 
@@ -45,17 +50,35 @@ class Training(nn.Module):
         elif name == "focal":
             self.loss = losses.FocalLoss(0.5, 0.25, **weighted)
         elif name == "linear":
-            self.loss = losses.LinearCrossEntropyLoss(z_loss=0.01, **weighted)
+            self.loss = losses.LinearCrossEntropyLoss(z_loss=0.01, softcap=2.0, **weighted)
+        elif name == "log_probs":
+            self.loss = losses.LinearLogProbs(0.7, entropy=True, softcap=2.0, shift=1, **shared)
+        elif name == "linear_distillation":
+            self.loss = losses.LinearDistillationLoss("jsd", temperature=2.0, **shared)
+        elif name == "asymmetric":
+            self.loss = losses.AsymmetricLoss(eps=1e-8, smoothing=0.1, **shared)
+        elif name == "dice":
+            self.loss = losses.DiceLoss(batch=True, include_background=False, **shared)
+        elif name == "tversky":
+            self.loss = losses.TverskyLoss(mode="multilabel", weight=weighted["weight"], **shared)
         else:
             self.loss = losses.CrossEntropyLoss(z_loss=0.01, **weighted)
 
     def forward(self, images, labels, lam, center):
         target = labels
-        if self.name in ("mixed", "linear", "focal", "binary", "retina"):
+        if self.name in ("mixed", "linear", "focal", "binary", "retina", "asymmetric", "dice"):
             images, target = losses.cutmix(*losses.mixup(images, labels, lam), lam, center=center)
         hidden = images.reshape(images.shape[0], -1)
         if self.name == "linear":
             loss = self.loss(hidden, self.layer.weight, target, bias=self.layer.bias)
+        elif self.name == "log_probs":
+            log_probs, entropy = self.loss(hidden, self.layer.weight, labels, bias=self.layer.bias)
+            loss = (log_probs + entropy).mean()
+        elif self.name == "linear_distillation":
+            teacher = hidden[:, :3], self.layer.weight[:, 2:5]
+            loss = self.loss(hidden, self.layer.weight, *teacher, labels, bias=self.layer.bias)
+        elif self.name == "tversky":
+            loss = self.loss(self.layer(hidden), hidden[:, :CLASSES].sigmoid())
         elif self.name == "wrapper":
             return self.loss(self.layer(hidden), labels)[0]
         elif self.name == "distillation":

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 
 import pentad.ipu_losses as losses
 from pentad.ipu_losses import Mixed
-from pentad.ipu_losses._softmax import linear
+from pentad.ipu_losses._fused_linear import operands as linear
 
 pytestmark = pytest.mark.usefixtures("quiet_about_axes")
+temperatures = st.sampled_from([0.5, 1.0, 4.0])
 broad = settings(max_examples=2 * settings().max_examples)
 
 
@@ -74,7 +75,38 @@ def test_sigmoid_focal_loss(path, device, problem, gamma, alpha, data):
 
 
 @broad
-@given(problems(kinds=("index", "mixed"), fewest=2), st.sampled_from([0.5, 1.0, 4.0]))
+@given(problems(fewest=2), st.data())
+def test_asymmetric_loss(path, device, problem, data):
+    logits, target, options = problem
+    for name, values in {
+        "gamma_neg": [0.0, 4.0],
+        "gamma_pos": [0.0, 1.0],
+        "clip": [None, 0.05],
+        "eps": [0.0, 0.01],
+        "smoothing": [0.0, 0.1],
+        "disable_torch_grad_focal_loss": [False, True],
+    }.items():
+        options[name] = data.draw(st.sampled_from(values))
+    options["weight"] = data.draw(class_weights(logits.shape[1]))
+    options["pos_weight"] = data.draw(class_weights(logits.shape[1]))
+    check("asymmetric_loss", logits, target, options, path, device)
+
+
+@broad
+@given(problems(fewest=2), st.sampled_from(["multiclass", "multilabel"]), st.data())
+def test_dice_and_tversky_losses(path, device, problem, mode, data):
+    logits, target, options = problem
+    options.update(mode=mode, weight=data.draw(class_weights(logits.shape[1])))
+    options.update(batch=data.draw(st.booleans()), include_background=data.draw(st.booleans()))
+    options["smooth"] = data.draw(st.sampled_from([0.0, 1e-2, 1.0]))
+    if data.draw(st.booleans()):
+        check("dice_loss", logits, target, options, path, device)
+    else:
+        check("tversky_loss", logits, target, {"alpha": 0.2, "beta": 0.9, **options}, path, device)
+
+
+@broad
+@given(problems(kinds=("index", "mixed"), fewest=2), temperatures)
 def test_distillation_loss(path, device, problem, temperature):
     logits, target, options = problem
     teacher = torch.where(logits.isfinite(), torch.randn(logits.shape).to(logits), logits)
@@ -90,6 +122,7 @@ def test_linear_cross_entropy(route, device, problem, with_bias, z_loss, data):
     # An accelerator rounds half-precision logits, as `F.linear` does; a test below covers that.
     dtype = logits.dtype if device == "cpu" else torch.promote_types(logits.dtype, torch.float32)
     options.update(weight_and_smoothing(data, classes), z_loss=z_loss)
+    softcap = data.draw(st.sampled_from([None, 1.5]))
     hidden = torch.randn(*shape, 3)
     rows = oracle.dense_rows(target, classes, options["ignore_index"])
     ignored = torch.tensor([q is None for q in rows], dtype=torch.bool).reshape(*shape, 1)
@@ -99,13 +132,83 @@ def test_linear_cross_entropy(route, device, problem, with_bias, z_loss, data):
     last = move(target.movedim(1, -1) if dense else target, device)
 
     def ours(h, w, b=None):
-        return losses.linear_cross_entropy(h, w, last, bias=b, path=route, **move(options, device))
+        given = {"bias": b, "softcap": softcap, "path": route, **move(options, device)}
+        return losses.linear_cross_entropy(h, w, last, **given)
 
     def expected(h, w, b=None):
-        logits = F.linear(h.masked_fill(ignored, 0), w, b).movedim(-1, 1)
+        logits = oracle.logits_of(h.masked_fill(ignored, 0), w, b, softcap)
         return oracle.cross_entropy(logits, target, **options)
 
     assert_matches(ours, expected, [x.to(dtype) for x in operands], device)
+
+
+def layer_for(problem, device, data, width):
+    """Operands whose logits have the problem's shape, with NaN in its ignored rows."""
+    logits, target, options = problem
+    classes, shape = logits.shape[1], logits.shape[:1] + logits.shape[2:]
+    dtype = logits.dtype if device == "cpu" else torch.promote_types(logits.dtype, torch.float32)
+    rows = oracle.dense_rows(target, classes, options["ignore_index"])
+    ignored = torch.tensor([q is None for q in rows], dtype=torch.bool).reshape(*shape, 1)
+    hidden = torch.randn(*shape, width).masked_fill(ignored, math.nan)
+    operands = [x.to(dtype) for x in (hidden, torch.randn(classes, width), torch.randn(classes))]
+    softcap = data.draw(st.sampled_from([None, 1.5]))
+
+    def exact(h, w, b):
+        return oracle.logits_of(h.masked_fill(ignored, 0), w, b, softcap)
+
+    return operands, softcap, exact
+
+
+def with_some_frozen(ours, expected, operands, device, data):
+    learned = data.draw(st.sampled_from([1, 3]))
+    frozen = operands[learned:]
+    assert_matches(
+        lambda *given: ours(*given, *(x.to(device) for x in frozen)),
+        lambda *given: expected(*given, *(x.double() for x in frozen)),
+        operands[:learned],
+        device,
+    )
+
+
+@given(problems(kinds=("index",), hostile=False), st.booleans(), temperatures, st.data())
+def test_linear_log_probs(route, device, problem, entropy, temperature, data):
+    _, target, options = problem
+    options = {k: v for k, v in options.items() if k in ("ignore_index", "class_mask")}
+    options.update(temperature=temperature, entropy=entropy)
+    operands, softcap, exact = layer_for(problem, device, data, 3)
+
+    def ours(h, w, b):
+        given = {"bias": b, "softcap": softcap, "path": route, **move(options, device)}
+        result = losses.linear_log_probs(h, w, target.to(device), **given)
+        return torch.stack(result) if entropy else result
+
+    def expected(*layer):
+        return oracle.log_probs(exact(*layer), target, **options)
+
+    with_some_frozen(ours, expected, operands, device, data)
+
+
+@given(problems(kinds=("index", "mixed"), hostile=False), temperatures, st.data())
+def test_linear_distillation_loss(route, device, problem, temperature, data):
+    _, target, options = problem
+    divergence, beta = data.draw(st.sampled_from([("kl", 0), ("reverse_kl", 1), ("jsd", 0.3)]))
+    options.update(temperature=temperature, target=target)
+    operands, softcap, exact = layer_for(problem, device, data, 3)
+    teacher, teacher_softcap, exact_teacher = layer_for(problem, device, data, 5)
+
+    def ours(h, w, b):
+        given = {"bias": b, "teacher_bias": teacher[2], "beta": beta if 0 < beta < 1 else None}
+        given.update(softcap=softcap, teacher_softcap=teacher_softcap, divergence=divergence)
+        theirs = [x.to(device) for x in teacher[:2]]
+        return losses.linear_distillation_loss(
+            h, w, *theirs, path=route, **move({**given, **options}, device)
+        )
+
+    def expected(*layer):
+        theirs = exact_teacher(*(x.double() for x in teacher))
+        return oracle.distillation_loss(exact(*layer), theirs, beta=beta, **options)
+
+    with_some_frozen(ours, expected, operands, device, data)
 
 
 @pytest.mark.parametrize("reduction", ["mean", "none"])
@@ -114,7 +217,7 @@ def test_linear_cross_entropy_with_the_half_products_of_an_accelerator(route, de
     # Small integers, so that bfloat16 holds the logits exactly.
     operands = [torch.randint(-2, 3, s).bfloat16() for s in [(9, 4), (5, 4), (5,)]]
     target = torch.randint(5, (9,))
-    with mock.patch.object(linear, "_product_dtype", return_value=torch.bfloat16):
+    with mock.patch.object(linear, "product_dtype", return_value=torch.bfloat16):
         assert_matches(
             lambda h, w, b: losses.linear_cross_entropy(
                 h, w, target.to(device), bias=b, reduction=reduction, path=route
@@ -156,7 +259,13 @@ def test_linear_cross_entropy_gives_a_learned_target_its_gradient(path):
         losses.focal_loss,
         losses.binary_cross_entropy,
         lambda x, y, **k: losses.distillation_loss(x, torch.eye(3).double(), target=y, **k),
-        lambda x, y, **k: losses.linear_cross_entropy(x @ x, x, y, **k),
+        lambda x, y, **k: losses.linear_cross_entropy(x @ x, x, y, softcap=2.0, **k),
+        lambda x, y, **k: sum(losses.linear_log_probs(x @ x, x, y, entropy=True, **k)).sum(),
+        lambda x, y, **k: losses.linear_distillation_loss(
+            x @ x, x, *[torch.eye(3).double()] * 2, divergence="jsd", target=y, **k
+        ),
+        losses.asymmetric_loss,
+        lambda x, y, **k: losses.dice_loss(x, y, batch=True, **k),
     ],
 )
 def test_second_derivatives_match_finite_differences(path, loss):

@@ -120,7 +120,7 @@ def test_fused_linear_holds_a_sixth_of_the_logits_and_skips_ignored_rows():
         ({"path": "fast"}, ValueError, "path"),
         ({"target": tensor([0, 3])}, ValueError, "target holds the label 3"),
         ({"target": tensor([0, -1])}, ValueError, "target holds the label -1"),
-        ({"target": tensor([[0], [1]])}, ValueError, "target has shape"),
+        ({"target": tensor([[0, 1]])}, ValueError, "target has shape"),
         ({"target": tensor([0.0, 1.0])}, ValueError, "target is floating-point"),
         ({"target": Mixed(tensor([[0], [1]]), torch.ones(2))}, ValueError, "target.weights"),
         ({"target": Mixed(tensor([[0], [7]]), torch.ones(2, 1))}, ValueError, "label 7"),

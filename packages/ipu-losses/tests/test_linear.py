@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import pentad.ipu_losses as losses
-from pentad.ipu_losses._softmax import linear
+from pentad.ipu_losses._fused_linear import operands
 
 
 def products_in(dtype):
-    return mock.patch.object(linear, "_product_dtype", return_value=dtype)
+    return mock.patch.object(operands, "product_dtype", return_value=dtype)
 
 
 @pytest.mark.skipif(torch.__version__ < "2.2", reason="it has no float16 products on a CPU")

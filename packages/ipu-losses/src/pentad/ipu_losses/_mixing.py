@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 import torch
 from torch import Tensor
@@ -60,7 +60,9 @@ def mixup(inputs: Tensor, labels: Tensor | Mixed, lam: Tensor | float) -> tuple[
         ([[1.0], [3.0]], [[0, 1], [1, 0]], [[0.75, 0.25], [0.75, 0.25]])
     """
     share = _checked_lam(inputs, lam)
-    return _blend(inputs, share), _mix_labels(labels, share, inputs.shape[0])
+    check_batch(labels_shape("labels", labels), inputs.shape[0])
+    others = each_part(labels, _previous)
+    return blend(inputs, _previous(inputs), share), mix_labels(labels, others, share)
 
 
 def cutmix(
@@ -94,9 +96,7 @@ def cutmix(
         tensor([0.9375, 0.0625])
     """
     share = _checked_lam(inputs, lam)
-    batch, sizes = inputs.shape[0], inputs.shape[2:]
-    if not sizes:
-        raise ValueError(f"inputs has shape {tuple(inputs.shape)}, but cutmix needs [N, C, ...]")
+    batch, sizes = inputs.shape[0], spatial_sizes(inputs)
     if center is None:
         center = torch.rand(share.shape[0], len(sizes), device=inputs.device)
     elif tuple(center.shape) not in ((len(sizes),), (batch, len(sizes))):
@@ -108,20 +108,43 @@ def cutmix(
         _check_fractions("center", center)
     center = center.to(inputs.device, share.dtype).reshape(-1, len(sizes))
 
-    reach = ((1 - share) ** (1 / len(sizes)) / 2).unsqueeze(1)
-    pasted, area = _paste(inputs, len(sizes), center, reach)
+    reach = half_sides(share, len(sizes)).expand(-1, len(sizes))
+    pasted, area = paste(inputs, _previous(inputs), len(sizes), center, reach)
+    check_batch(labels_shape("labels", labels), batch)
+    others = each_part(labels, _previous)
+    if are_masks(labels, sizes, per_pixel):
+        return pasted, paste_masks(labels, others, len(sizes), center, reach)
+    return pasted, mix_labels(labels, others, 1 - area)
+
+
+def _previous(tensor: Tensor) -> Tensor:
+    return tensor.roll(1, 0)
+
+
+def each_part(labels: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    return function(labels) if isinstance(labels, Tensor) else Mixed(*map(function, labels))
+
+
+def batch_size(inputs: Tensor) -> int:
+    if not isinstance(inputs, Tensor) or inputs.dim() == 0:
+        raise TypeError("inputs must be a tensor whose first axis is the batch")
+    return inputs.shape[0]
+
+
+def spatial_sizes(inputs: Tensor) -> tuple[int, ...]:
+    if inputs.dim() < 3:
+        raise ValueError(f"inputs has shape {tuple(inputs.shape)}, but cutmix needs [N, C, ...]")
+    return tuple(inputs.shape[2:])
+
+
+def half_sides(lam: Tensor, axes: int) -> Tensor:
+    """Of a box with `1 - lam` of the image's area, as a fraction of the image's sides."""
+    sides: Tensor = (1 - lam) ** (1 / axes)
+    return (sides / 2).unsqueeze(1)
+
+
+def are_masks(labels: Tensor | Mixed, sizes: tuple[int, ...], per_pixel: bool | None) -> bool:
     shape = labels_shape("labels", labels)
-    if not _are_masks(labels, shape, tuple(sizes), per_pixel):
-        return pasted, _mix_labels(labels, 1 - area, batch)
-    _check_batch(shape, batch)
-    if isinstance(labels, Tensor):
-        return pasted, _paste(labels, len(sizes), center, reach)[0]
-    return pasted, Mixed(*(_paste(each, len(sizes), center, reach, 1)[0] for each in labels))
-
-
-def _are_masks(
-    labels: Tensor | Mixed, shape: tuple[int, ...], sizes: tuple[int, ...], per_pixel: bool | None
-) -> bool:
     has_the_axes = len(shape) - len(sizes) in (1, 2)
     if per_pixel is not None:
         if per_pixel and not has_the_axes:
@@ -139,38 +162,42 @@ def _are_masks(
     return fits
 
 
-def _paste(
-    tensor: Tensor, axes: int, center: Tensor, reach: Tensor, trailing: int = 0
+def paste_masks(masks: Any, others: Any, axes: int, center: Tensor, reach: Tensor) -> Any:
+    if isinstance(masks, Tensor):
+        return paste(masks, others, axes, center, reach)[0]
+    return Mixed(*(paste(a, b, axes, center, reach, 1)[0] for a, b in zip(masks, others)))
+
+
+def paste(
+    tensor: Tensor, other: Tensor, axes: int, center: Tensor, reach: Tensor, trailing: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """The tensor with the box pasted on its last `axes` before `trailing`, and the box's area."""
+    """The tensor with a box of `other` on its last `axes` before `trailing`, and the box's area."""
     first = tensor.dim() - trailing - axes
     sides, area = [], torch.ones_like(reach[:, 0])
     for axis in range(axes):
         size = tensor.shape[first + axis]
         position = (torch.arange(size, device=center.device).to(center.dtype) + 0.5) / size
         offset = position - center[:, axis].unsqueeze(1)
-        inside = (offset >= -reach) & (offset < reach)
+        half = reach[:, axis].unsqueeze(1)
+        inside = (offset >= -half) & (offset < half)
         area = area * inside.to(center.dtype).mean(1)
         before, after = [1] * (first + axis - 1), [1] * (axes - axis - 1 + trailing)
         sides.append(inside.reshape(inside.shape[0], *before, size, *after))
     box = sides[0]
     for side in sides[1:]:
         box = box & side
-    return torch.where(box, tensor.roll(1, 0), tensor), area
+    return torch.where(box, other, tensor), area
 
 
 def _checked_lam(inputs: Tensor, lam: Tensor | float) -> Tensor:
     """`lam` as `[1]` or `[N]`, beside the inputs."""
-    if not isinstance(inputs, Tensor) or inputs.dim() == 0:
-        raise TypeError("inputs must be a tensor whose first axis is the batch")
-    dtype = compute_dtype(inputs)
+    batch, dtype = batch_size(inputs), compute_dtype(inputs)
     if not isinstance(lam, Tensor):
         checks.fraction("lam", lam)
         return inputs.new_full((1,), lam, dtype=dtype)
-    if tuple(lam.shape) not in ((), (1,), (inputs.shape[0],)):
+    if tuple(lam.shape) not in ((), (1,), (batch,)):
         raise ValueError(
-            f"lam has shape {tuple(lam.shape)}: give one value, or one for each of the "
-            f"{inputs.shape[0]} rows"
+            f"lam has shape {tuple(lam.shape)}: give one value, or one for each of the {batch} rows"
         )
     _check_fractions("lam", lam)
     return lam.to(inputs.device, dtype).reshape(-1)
@@ -186,27 +213,25 @@ def _along_rows(share: Tensor, dims: int) -> Tensor:
     return share.reshape(share.shape[0], *[1] * (dims - 1))
 
 
-def _blend(tensor: Tensor, share: Tensor) -> Tensor:
-    own, values = _along_rows(share, tensor.dim()), tensor.to(compute_dtype(tensor, share))
-    blend = own * values + (1 - own) * values.roll(1, 0)
-    return blend.to(tensor.dtype) if tensor.is_floating_point() else blend
+def blend(tensor: Tensor, other: Tensor, share: Tensor) -> Tensor:
+    own, dtype = _along_rows(share, tensor.dim()), compute_dtype(tensor, share)
+    result = own * tensor.to(dtype) + (1 - own) * other.to(dtype)
+    return result.to(tensor.dtype) if tensor.is_floating_point() else result
 
 
-def _check_batch(shape: tuple[int, ...], batch: int) -> None:
+def check_batch(shape: tuple[int, ...], batch: int) -> None:
     if shape[:1] != (batch,):
         raise ValueError(f"labels has shape {shape}, but inputs has {batch} rows")
 
 
-def _mix_labels(labels: Tensor | Mixed, share: Tensor, batch: int) -> Tensor | Mixed:
-    _check_batch(labels_shape("labels", labels), batch)
+def mix_labels(labels: Any, others: Any, share: Tensor) -> Tensor | Mixed:
     if isinstance(labels, Tensor):
         if labels.is_floating_point() or labels.dtype == torch.bool:
-            return _blend(labels, share)
-        labels = labels.unsqueeze(-1)
-        labels = Mixed(labels, torch.ones_like(labels, dtype=share.dtype))
-    indices, weights = labels
-    own = _along_rows(share, indices.dim())
+            return blend(labels, others, share)
+        ones = torch.ones_like(labels, dtype=share.dtype).unsqueeze(-1)
+        labels, others = Mixed(labels.unsqueeze(-1), ones), Mixed(others.unsqueeze(-1), ones)
+    own = _along_rows(share, labels.labels.dim())
     return Mixed(
-        torch.cat([indices, indices.roll(1, 0)], -1),
-        torch.cat([own * weights, (1 - own) * weights.roll(1, 0)], -1),
+        torch.cat([labels.labels, others.labels], -1),
+        torch.cat([own * labels.weights, (1 - own) * others.weights], -1),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor, nn
 
@@ -10,32 +10,55 @@ from pentad.ipu_losses._core import checks
 from pentad.ipu_losses._core.paths import Path, check_path
 from pentad.ipu_losses._core.reduction import Reduction, check_reduction
 from pentad.ipu_losses._core.targets import Mixed
-from pentad.ipu_losses._sigmoid.losses import binary_cross_entropy, sigmoid_focal_loss
+from pentad.ipu_losses._fused_linear.losses import (
+    Divergence,
+    linear_cross_entropy,
+    linear_distillation_loss,
+    linear_log_probs,
+    mixing_weight,
+)
+from pentad.ipu_losses._overlap.losses import Mode, dice_loss, tversky_loss
+from pentad.ipu_losses._overlap.masks import check_mode
+from pentad.ipu_losses._sigmoid.losses import (
+    asymmetric_loss,
+    binary_cross_entropy,
+    sigmoid_focal_loss,
+)
 from pentad.ipu_losses._softmax.cross_entropy import cross_entropy
 from pentad.ipu_losses._softmax.distillation import distillation_loss
 from pentad.ipu_losses._softmax.focal import focal_loss
-from pentad.ipu_losses._softmax.linear import linear_cross_entropy
 
-_RANGES = {
+_RANGES: dict[str, Any] = {
     "label_smoothing": checks.fraction,
     "z_loss": checks.non_negative,
     "gamma": checks.non_negative,
     "temperature": checks.positive,
+    "softcap": checks.positive,
+    "teacher_softcap": checks.positive,
+    "shift": checks.count,
+    "smooth": checks.non_negative,
+    "smoothing": checks.fraction,
+    "gamma_neg": checks.non_negative,
+    "gamma_pos": checks.non_negative,
+    "clip": checks.fraction,
 }
 
 
 class _Loss(nn.Module):
     """Holds a function's options as attributes."""
 
+    #: The options, with their defaults, that pickles of an earlier release lack.
+    _added: ClassVar[dict[str, Any]] = {"dim": None}
+
     def __init__(self, arguments: dict[str, Any]) -> None:
         """`arguments` are the `locals()` of a subclass's constructor."""
         super().__init__()
         options = {k: v for k, v in arguments.items() if k not in ("self", "__class__")}
         check_path(options["path"])
-        check_reduction(options["reduction"], options["normalizer"])
+        self._check(options)
         self._names: tuple[str, ...] = tuple(options)
         for name, value in options.items():
-            if name in _RANGES:
+            if name in _RANGES and value is not None:
                 _RANGES[name](name, value)
             if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
                 self.register_buffer(name, value)
@@ -44,8 +67,13 @@ class _Loss(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if "dim" not in self._names and not isinstance(self, LinearCrossEntropyLoss):
-            self._names, self.dim = (*self._names, "dim"), None  # Pickled before it had the option.
+        for name, value in self._added.items():
+            if name not in self._names:
+                self._names = (*self._names, name)
+                setattr(self, name, value)
+
+    def _check(self, options: dict[str, Any]) -> None:
+        check_reduction(options["reduction"], options["normalizer"])
 
     def _options(self, normalizer: Tensor | float | None) -> dict[str, Any]:
         options = {name: getattr(self, name) for name in self._names}
@@ -92,6 +120,8 @@ class CrossEntropyLoss(_Loss):
 class LinearCrossEntropyLoss(_Loss):
     """`linear_cross_entropy` as a module. The layer's weights stay with their model."""
 
+    _added: ClassVar[dict[str, Any]] = {"softcap": None, "shift": 0}
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -100,6 +130,8 @@ class LinearCrossEntropyLoss(_Loss):
         label_smoothing: float = 0.0,
         z_loss: float = 0.0,
         class_mask: Tensor | None = None,
+        softcap: float | None = None,
+        shift: int = 0,
         reduction: Reduction = "mean",
         normalizer: Tensor | float | None = None,
         path: Path = "auto",
@@ -219,3 +251,164 @@ class DistillationLoss(_Loss):
     ) -> Tensor:
         options = self._options(normalizer)
         return distillation_loss(student_logits, teacher_logits, target=target, **options)
+
+
+class LinearDistillationLoss(_Loss):
+    """`linear_distillation_loss` as a module."""
+
+    _added: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        divergence: Divergence = "kl",
+        *,
+        beta: float | None = None,
+        temperature: float = 1.0,
+        ignore_index: int = -100,
+        class_mask: Tensor | None = None,
+        softcap: float | None = None,
+        teacher_softcap: float | None = None,
+        shift: int = 0,
+        reduction: Reduction = "mean",
+        normalizer: Tensor | float | None = None,
+        path: Path = "auto",
+    ) -> None:
+        mixing_weight(divergence, beta)
+        super().__init__(locals())
+
+    def forward(
+        self,
+        hidden: Tensor,
+        linear_weight: Tensor,
+        teacher_hidden: Tensor,
+        teacher_weight: Tensor,
+        target: Tensor | Mixed | None = None,
+        *,
+        bias: Tensor | None = None,
+        teacher_bias: Tensor | None = None,
+        normalizer: Tensor | float | None = None,
+    ) -> Tensor:
+        operands = hidden, linear_weight, teacher_hidden, teacher_weight
+        return linear_distillation_loss(
+            *operands,
+            bias=bias,
+            teacher_bias=teacher_bias,
+            target=target,
+            **self._options(normalizer),
+        )
+
+
+class LinearLogProbs(_Loss):
+    """`linear_log_probs` as a module."""
+
+    _added: ClassVar[dict[str, Any]] = {}
+
+    def __init__(
+        self,
+        temperature: float = 1.0,
+        *,
+        entropy: bool = False,
+        ignore_index: int = -100,
+        class_mask: Tensor | None = None,
+        softcap: float | None = None,
+        shift: int = 0,
+        path: Path = "auto",
+    ) -> None:
+        super().__init__(locals())
+
+    def _check(self, options: dict[str, Any]) -> None:
+        """It reduces nothing."""
+
+    def forward(
+        self, hidden: Tensor, linear_weight: Tensor, target: Tensor, *, bias: Tensor | None = None
+    ) -> Any:
+        return linear_log_probs(hidden, linear_weight, target, bias=bias, **self._options(None))
+
+
+class AsymmetricLoss(_Loss):
+    """`asymmetric_loss` as a module, in place of timm's `AsymmetricLossMultiLabel`."""
+
+    def __init__(
+        self,
+        gamma_neg: float = 4.0,
+        gamma_pos: float = 1.0,
+        clip: float | None = 0.05,
+        eps: float = 0.0,
+        disable_torch_grad_focal_loss: bool = False,
+        *,
+        smoothing: float = 0.0,
+        reduction: Reduction | Literal["batchmean"] = "batchmean",
+        weight: Tensor | None = None,
+        pos_weight: Tensor | None = None,
+        ignore_index: int = -100,
+        class_mask: Tensor | None = None,
+        normalizer: Tensor | float | None = None,
+        dim: int | None = None,
+        path: Path = "auto",
+    ) -> None:
+        super().__init__(locals())
+
+    def _check(self, options: dict[str, Any]) -> None:
+        if options["reduction"] != "batchmean":
+            super()._check(options)
+
+    def forward(
+        self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
+    ) -> Tensor:
+        return asymmetric_loss(logits, target, **self._options(normalizer))
+
+
+class DiceLoss(_Loss):
+    """`dice_loss` as a module."""
+
+    def __init__(
+        self,
+        *,
+        mode: Mode | None = None,
+        batch: bool = False,
+        include_background: bool = True,
+        smooth: float = 1e-5,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        class_mask: Tensor | None = None,
+        reduction: Reduction = "mean",
+        normalizer: Tensor | float | None = None,
+        dim: int | None = None,
+        path: Path = "auto",
+    ) -> None:
+        check_mode(mode)
+        super().__init__(locals())
+
+    def forward(
+        self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
+    ) -> Tensor:
+        return dice_loss(logits, target, **self._options(normalizer))
+
+
+class TverskyLoss(_Loss):
+    """`tversky_loss` as a module."""
+
+    def __init__(
+        self,
+        *,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        mode: Mode | None = None,
+        batch: bool = False,
+        include_background: bool = True,
+        smooth: float = 1e-5,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        class_mask: Tensor | None = None,
+        reduction: Reduction = "mean",
+        normalizer: Tensor | float | None = None,
+        dim: int | None = None,
+        path: Path = "auto",
+    ) -> None:
+        check_mode(mode)
+        super().__init__(locals())
+
+    def forward(
+        self, logits: Tensor, target: Tensor | Mixed, *, normalizer: Tensor | float | None = None
+    ) -> Tensor:
+        return tversky_loss(logits, target, **self._options(normalizer))

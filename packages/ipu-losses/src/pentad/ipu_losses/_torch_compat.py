@@ -43,6 +43,10 @@ def has_memory(tensor: Tensor) -> bool:
     return type(tensor) in (Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
 
 
+def has_output_hooks(module: torch.nn.Module) -> bool:
+    return bool(module._forward_hooks)
+
+
 def openmp_entry() -> int:
     """The address of `GOMP_parallel` in the OpenMP runtime that torch has loaded, or 0."""
     entry = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)

@@ -36,6 +36,11 @@ def positive(name: str, value: float) -> None:
         raise ValueError(f"{name}={value} must be finite and above 0")
 
 
+def count(name: str, value: int) -> None:
+    if not isinstance(value, int) or value < 0:
+        raise ValueError(f"{name}={value!r} must be a whole number, at least 0")
+
+
 def per_class(name: str, tensor: Tensor | None, classes: int) -> None:
     if tensor is None:
         return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,6 +33,16 @@ class Mixed(NamedTuple):
 
     labels: Tensor
     weights: Tensor
+
+    def to(self, *args: Any, **kwargs: Any) -> Mixed:
+        """As `Tensor.to`. A dtype applies to the weights alone."""
+        weights = self.weights.to(*args, **kwargs)
+        labels = self.labels.to(weights.device, non_blocking=kwargs.get("non_blocking", False))
+        return Mixed(labels, weights)
+
+    def cuda(self, *args: Any, **kwargs: Any) -> Mixed:
+        """As `Tensor.cuda`."""
+        return Mixed(self.labels.cuda(*args, **kwargs), self.weights.cuda(*args, **kwargs))
 
 
 class Rows(NamedTuple):
@@ -69,14 +79,15 @@ def read_target(
     given = labels_shape(name, target)
     if given == full:
         return Rows(dense=to_rows(_dense(name, target, dtype), axis)[0])
+    fits = given == shape or given == (*shape[:axis], 1, *shape[axis:])
     if isinstance(target, Mixed):
-        if given != shape:
+        if not fits:
             raise ValueError(
                 f"{name}.labels has shape {tuple(target.labels.shape)}, but must have {shape} and "
                 f"then one axis of labels{_dim_hint(given, full)}"
             )
         labels, shares = target.labels.long(), target.weights.to(dtype)
-        if len(shape) == 1:
+        if len(given) == 1:
             return Rows(labels, shares)
         return Rows(*(each.reshape(-1, labels.shape[-1]) for each in (labels, shares)))
     if target.is_floating_point():
@@ -85,7 +96,7 @@ def read_target(
             f"{full}, and class indices an integer dtype"
         )
     checks.integer(name, target)
-    if given != shape:
+    if not fits:
         raise ValueError(
             f"{name} has shape {given}: class indices must have shape {shape}, and a dense "
             f"distribution {full}{_dim_hint(given, full)}"
@@ -123,6 +134,19 @@ def _dense(name: str, target: Tensor | Mixed, dtype: torch.dtype) -> Tensor:
     if is_on_host(hot):
         check_zero_or_one(name, hot)
     return hot.to(dtype) if isinstance(target, Tensor) else (hot * target.weights.to(dtype)).sum(-1)
+
+
+def value_range(values: Tensor) -> tuple[float, float] | None:
+    """The least and the greatest value, if they can be read at no cost."""
+    if not is_on_host(values) or not values.numel():
+        return None
+    if values.dtype == torch.bool:
+        return 0, 1
+    values = values.detach()
+    if values.is_floating_point() and values.element_size() < 4:
+        values = values.float()
+    low, high = torch.aminmax(values)
+    return low.item(), high.item()
 
 
 def check_zero_or_one(name: str, values: Tensor, others: str = "") -> None:

@@ -31,8 +31,8 @@ class SigmoidLoss(ChunkedLoss):
         pos_weight: Tensor | None,
         smoothing: float,
         class_mask: Tensor | None,
-        alpha: float | None,
-        gamma: float,
+        alpha: float | None = None,
+        gamma: float = 0.0,
     ) -> None:
         self.labels, self.shares, self.dense, self.counts = targets
         self.dtype, self.kept, self.alpha, self.gamma = dtype, 1 - smoothing, alpha, gamma
@@ -116,9 +116,15 @@ class SigmoidLoss(ChunkedLoss):
         return (target * no + (1 - target) * yes).clamp_min(torch.finfo(self.dtype).tiny ** 0.5)
 
 
-def _cross_entropy(x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+def log_sigmoids(x: Tensor) -> tuple[Tensor, Tensor]:
+    """Of `x` and of `-x`."""
     # PopTorch's logsigmoid is unstable, and abs() with clamp() has the wrong slope at 0.
     below = x < 0
     low, high = x.masked_fill(~below, 0), x.masked_fill(below, 0)
     tail = (low - high).exp().log1p()
-    return -weigh(positive, low - tail) - weigh(negative, -high - tail)
+    return low - tail, -high - tail
+
+
+def _cross_entropy(x: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    log_yes, log_no = log_sigmoids(x)
+    return -weigh(positive, log_yes) - weigh(negative, log_no)

@@ -1,6 +1,10 @@
-"""Sigmoid cross-entropy, and RetinaNet's focal loss."""
+"""Sigmoid cross-entropy, RetinaNet's focal loss and the asymmetric loss."""
 
 from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Callable, Literal
 
 from torch import Tensor
 
@@ -9,8 +13,9 @@ from pentad.ipu_losses._core.axes import warn_if_last_axis_fits
 from pentad.ipu_losses._core.paths import Path, compute_dtype, is_fused
 from pentad.ipu_losses._core.reduction import Reduction, check_reduction, reduce
 from pentad.ipu_losses._core.targets import Mixed
-from pentad.ipu_losses._sigmoid import targets
+from pentad.ipu_losses._sigmoid.asymmetric import AsymmetricLoss, Asymmetry
 from pentad.ipu_losses._sigmoid.formula import SigmoidLoss
+from pentad.ipu_losses._sigmoid.targets import Layout, read
 
 
 def binary_cross_entropy(
@@ -56,12 +61,12 @@ def binary_cross_entropy(
         tensor(0.6931)
     """
     weights = weight, pos_weight, ignore_index, label_smoothing, class_mask
-    return _loss(logits, target, None, 0.0, *weights, reduction, normalizer, dim, path)
+    return _loss(SigmoidLoss, logits, target, *weights, reduction, normalizer, dim, path)
 
 
 def sigmoid_focal_loss(
-    logits: Tensor,
-    target: Tensor | Mixed,
+    logits: Tensor | None = None,
+    target: Tensor | Mixed | None = None,
     alpha: float | None = 0.25,
     gamma: float = 2.0,
     reduction: Reduction = "none",
@@ -73,6 +78,8 @@ def sigmoid_focal_loss(
     normalizer: Tensor | float | None = None,
     dim: int | None = None,
     path: Path = "auto",
+    inputs: Tensor | None = None,
+    targets: Tensor | Mixed | None = None,
 ) -> Tensor:
     """RetinaNet's focal loss, with torchvision's arguments and defaults.
 
@@ -86,6 +93,8 @@ def sigmoid_focal_loss(
         alpha: the positives' share of the weight, up to 1. None or a negative number leaves it out.
         gamma: the focusing power, 0 or more.
         reduction: by default `"none"`, as in torchvision.
+        inputs: torchvision's name for `logits`.
+        targets: torchvision's name for `target`.
 
     Examples:
         >>> import torch
@@ -93,18 +102,80 @@ def sigmoid_focal_loss(
         >>> sigmoid_focal_loss(torch.zeros(2), torch.tensor([1, 0]))  # (1/4, 3/4) * ln 2 / 4
         tensor([0.0433, 0.1300])
     """
+    if (logits is None) == (inputs is None) or (target is None) == (targets is None):
+        raise TypeError("sigmoid_focal_loss takes the logits and the target, once each")
+    given: Any = inputs if logits is None else logits, targets if target is None else target
     checks.non_negative("gamma", gamma)
     alpha = None if alpha is None or alpha < 0 else alpha
     checks.fraction("alpha", alpha or 0)
     weights = weight, None, ignore_index, label_smoothing, class_mask
-    return _loss(logits, target, alpha, gamma, *weights, reduction, normalizer, dim, path)
+    kind = functools.partial(SigmoidLoss, alpha=alpha, gamma=gamma)
+    return _loss(kind, given[0], given[1], *weights, reduction, normalizer, dim, path)
+
+
+def asymmetric_loss(
+    logits: Tensor,
+    target: Tensor | Mixed,
+    gamma_neg: float = 4.0,
+    gamma_pos: float = 1.0,
+    clip: float | None = 0.05,
+    eps: float = 0.0,
+    disable_torch_grad_focal_loss: bool = False,
+    *,
+    smoothing: float = 0.0,
+    reduction: Reduction | Literal["batchmean"] = "batchmean",
+    weight: Tensor | None = None,
+    pos_weight: Tensor | None = None,
+    ignore_index: int = -100,
+    class_mask: Tensor | None = None,
+    normalizer: Tensor | float | None = None,
+    dim: int | None = None,
+    path: Path = "auto",
+) -> Tensor:
+    """The asymmetric loss (ASL) for multilabel classification, with timm's arguments.
+
+    With `p = sigmoid(x)` and `m = max(p - clip, 0)`, a positive and a negative lose
+
+        -(1 - p)^gamma_pos * log(p)        -m^gamma_neg * log(1 - m)
+
+    A soft target `t` blends the logarithms, the bases and the powers, each by `t` and `1 - t`, as
+    in timm. Shapes and the other arguments are those of `binary_cross_entropy`.
+
+    Args:
+        clip: the margin below which a negative loses nothing.
+        eps: a floor under the probabilities in the logarithms, which are stable without one. At
+            timm's 1e-8, a positive with a logit below -18.4 stops learning.
+        disable_torch_grad_focal_loss: whether the powers count as constants in the gradient.
+        smoothing: moves each target towards a half.
+        reduction: `"batchmean"` sums over a sample's logits, and takes the mean over samples.
+
+    Examples:
+        >>> import torch
+        >>> from pentad.ipu_losses import asymmetric_loss
+        >>> asymmetric_loss(torch.tensor([[0.0, -4.0]]), torch.tensor([[1, 0]]))  # ln 2 / 2
+        tensor(0.3466)
+    """
+    checks.non_negative("gamma_neg", gamma_neg)
+    checks.non_negative("gamma_pos", gamma_pos)
+    for name, value in (("clip", clip or 0), ("eps", eps), ("smoothing", smoothing)):
+        checks.fraction(name, value)
+    asymmetry = Asymmetry(gamma_neg, gamma_pos, clip or 0.0, eps, disable_torch_grad_focal_loss)
+    kind = functools.partial(AsymmetricLoss, asymmetry)
+    weights = weight, pos_weight, ignore_index, smoothing, class_mask
+    how = "mean" if reduction == "batchmean" else reduction
+    loss = _loss(kind, logits, target, *weights, how, normalizer, dim, path)
+    if reduction != "batchmean" or normalizer is not None:
+        return loss
+    in_a_sample = math.prod(list(logits.shape[1:]))
+    if class_mask is None:
+        return loss * in_a_sample
+    return loss * class_mask.to(loss.dtype).mean() * in_a_sample
 
 
 def _loss(
+    kind: Callable[..., SigmoidLoss],
     logits: Tensor,
     target: Tensor | Mixed,
-    alpha: float | None,
-    gamma: float,
     weight: Tensor | None,
     pos_weight: Tensor | None,
     ignore_index: int,
@@ -115,14 +186,14 @@ def _loss(
     dim: int | None,
     path: str,
 ) -> Tensor:
-    layout = targets.Layout.of(logits, dim)
+    layout = Layout.of(logits, dim)
     flat, classes = layout.flat(logits), layout.classes
     dtype, fused = compute_dtype(logits), is_fused(path, logits)
     check_reduction(reduction, normalizer)
     checks.fraction("label_smoothing", smoothing)
     checks.class_mask(class_mask, classes)
-    given = targets.read(target, layout, ignore_index, dtype, check=fused)
-    loss = SigmoidLoss(
+    given = read(target, layout, ignore_index, dtype, check=fused)
+    loss = kind(
         given,
         classes,
         dtype,
@@ -130,8 +201,6 @@ def _loss(
         pos_weight=layout.weight("pos_weight", pos_weight, dtype),
         smoothing=smoothing,
         class_mask=class_mask,
-        alpha=alpha,
-        gamma=gamma,
     )
     per_class = [each for each in (weight, pos_weight, class_mask) if layout.is_per_class(each)]
     spread_differs = smoothing and logits.dim() and max(classes, 2) != max(logits.shape[-1], 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -17,7 +18,9 @@ from pentad.ipu_losses._core.targets import (
     read_target,
     resolve,
     skip_ignored,
+    value_range,
 )
+from pentad.ipu_losses._torch_compat import warn
 
 
 class Layout(NamedTuple):
@@ -87,7 +90,7 @@ def read(
     given = labels_shape("target", target)
     # With one logit a sample, a label is that logit's target. It is no index of the only class.
     if given == layout.shape or (layout.classes == 1 and given in (layout.rows, (*layout.rows, 1))):
-        parts = _elementwise(target, ignore_index, dtype, check)
+        parts = elementwise(target, ignore_index, dtype, check, strict=ignore_index != -100)
         dense, counts = [None if p is None else layout.flat(p.reshape(layout.shape)) for p in parts]
         return BinaryTargets(dense=dense, counts=counts)
     if layout.axis is None:
@@ -100,33 +103,51 @@ def read(
     return BinaryTargets(rows.labels, shares, counts=counts)
 
 
-def _elementwise(
-    target: Tensor | Mixed, ignore_index: int, dtype: torch.dtype, check: bool
+def elementwise(
+    target: Tensor | Mixed, ignore_index: int, dtype: torch.dtype, check: bool, strict: bool
 ) -> tuple[Tensor, Tensor | None]:
-    """A target with one entry per logit as floats, and how much each entry counts."""
+    """A target with one entry per logit, in any dtype, and how much each entry counts.
+
+    With `check`, values on the host are read. Probabilities outside [0, 1] then raise if `strict`,
+    and else warn, since torch takes them.
+    """
+    seen = value_range(target) if check and isinstance(target, Tensor) else None
+    clean = seen is not None and seen[0] >= 0 and seen[1] <= 1
     if isinstance(target, Tensor) and target.is_floating_point():
+        counts = None
         # An `ignore_index` of 0 or 1 cannot be told from a probability.
-        if 0 <= ignore_index <= 1 or (check and _lacks(target, ignore_index)):
-            return target, None
-        skipped = target == ignore_index
-        return target.masked_fill(skipped, 0), (~skipped).to(dtype)
+        if not clean and not 0 <= ignore_index <= 1:
+            skipped = target == ignore_index
+            target, counts = target.masked_fill(skipped, 0), (~skipped).to(dtype)
+        if check and not clean:
+            _check_probabilities(target, ignore_index, strict)
+        return target, counts
     if isinstance(target, Tensor):
+        if clean and not 0 <= ignore_index <= 1:
+            return target, None
         rows = skip_ignored(target.reshape(-1, 1).long(), None, ignore_index, dtype)
     else:
         labels, shares = (each.reshape(-1, each.shape[-1]) for each in target)
         rows = skip_ignored(labels.long(), shares.to(dtype), ignore_index, dtype)
     assert rows.labels is not None and rows.share is not None
-    if check and rows.labels.is_cpu:
+    values = rows.labels.to(dtype)
+    if check and is_on_host(rows.labels):
         check_zero_or_one("target", rows.labels, f", and ignore_index={ignore_index}")
+    else:  # Nothing can be raised here, and a wrong number must not pass.
+        values = values.masked_fill(values * (values - 1) != 0, math.nan)
     if rows.shares is None:
-        return rows.labels.to(dtype), rows.share
-    mixed = (rows.labels * rows.shares).sum(1)
-    return mixed / rows.share.masked_fill(rows.share == 0, 1), rows.share
+        return values, rows.share
+    return (values * rows.shares).sum(1) / rows.share.masked_fill(rows.share == 0, 1), rows.share
 
 
-def _lacks(target: Tensor, value: int) -> bool:
-    """Whether one quick look shows that the value is not there."""
-    if not is_on_host(target) or not target.numel() or target.element_size() < 4:
-        return False
-    low, high = torch.aminmax(target.detach())
-    return bool((low > value) | (high < value))
+def _check_probabilities(target: Tensor, ignore_index: int, strict: bool) -> None:
+    low, high = value_range(target) or (0, 1)
+    if low < -1e-2 or high > 1 + 1e-2:  # Interpolation and rounding overshoot a little.
+        message = (
+            f"target holds {low if low < -1e-2 else high:g}, which is neither a probability nor "
+            f"ignore_index={ignore_index}. Scale a mask to [0, 1], and keep one that holds "
+            "ignore_index as integers while it is mixed or resized"
+        )
+        if strict:
+            raise ValueError(message)
+        warn(message)

@@ -109,9 +109,9 @@ def _losses(logits: Tensor, z_loss: float, *targets: Any) -> tuple[Tensor, Tenso
     return losses_of(statistics), statistics
 
 
-def fake_rows(rows: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    size = rows.shape[0]
-    return rows.new_empty(size, dtype=dtype), rows.new_empty(size, STATISTICS, dtype=dtype)
+def _fake_losses(logits: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    statistics = logits.new_empty(logits.shape[0], STATISTICS, dtype=compute_dtype(logits))
+    return losses_of(statistics), statistics
 
 
 def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -130,7 +130,7 @@ _losses_operator = custom_operator(
     "cross_entropy",
     f"(Tensor logits, float z_loss, {TARGETS_SCHEMA}) -> (Tensor, Tensor)",
     _losses,
-    lambda logits, *_: fake_rows(logits, compute_dtype(logits)),
+    _fake_losses,
 )
 _gradient_operator = custom_operator(
     "cross_entropy_backward",

@@ -1,0 +1,1 @@
+"""`fuse_lm_loss`, for Transformers' models. It imports no Transformers."""
