@@ -76,6 +76,54 @@ def text(references=None):
     return draw
 
 
+def objects(rng, boxes, masks):
+    found = {"boxes": boxes.astype(float), "labels": rng.choice([0, 3, 3, 90], len(boxes))}
+    if masks:  # Coarse, and with holes, so that they differ from the boxes.
+        y, x = np.mgrid[:140:4, :148:4]
+        left, top, right, bottom = boxes.T[:, :, None, None]
+        inside = (x >= left) & (x < right) & (y >= top) & (y < bottom)
+        found["masks"] = inside & (rng.random(inside.shape) < 0.95)
+    return found
+
+
+def detections(ids=False, masks=False, ties=True, most=5):
+    """Boxes on a grid, so that IoUs tie, and lie on thresholds, and areas on their ranges' ends."""
+
+    def image(rng):
+        corners = rng.choice([0, 8, 32], (rng.integers(most), 2))
+        boxes = np.hstack([corners, corners + rng.choice([16, 32, 40, 96, 104], corners.shape)])
+        true = objects(rng, boxes, masks) | {"iscrowd": rng.random(len(boxes)) < 0.15}
+        if rng.random() < 0.3:
+            true["area"] = rng.choice([500.0, 5e3, 5e4], len(boxes))
+        if ids:
+            true["image_id"] = int(rng.integers(2**40))
+        near = rng.integers(len(boxes) + 1, size=rng.integers(most + 3))
+        boxes = np.vstack([boxes, [0, 0, 32, 32]])[near] + rng.choice(
+            [0, 0, 0, 4, 8], (len(near), 4)
+        )
+        given = objects(rng, boxes, masks)
+        given["labels"] = np.where(
+            near % 3 < 2, np.append(true["labels"], 7)[near], given["labels"]
+        )
+        return given | {
+            "scores": _grid(rng, len(near), 0, 1) if ties else rng.random(len(near))
+        }, true
+
+    def draw(rng, n):
+        images = [image(rng) for _ in range(n)]
+        return {"preds": [p for p, _ in images], "target": [t for _, t in images]}
+
+    return draw
+
+
+def panoptic(rng, n):
+    target = np.stack([rng.choice([0, 1, 5, 9], (n, 3, 1)), rng.integers(2, size=(n, 3, 1))], -1)
+    target = target.repeat(3, 2)
+    noise = np.stack([rng.choice([0, 1, 5], (n, 3, 3)), rng.integers(3, size=(n, 3, 3))], -1)
+    is_wrong = (rng.random((n, 3, 3, 1)) < 0.3) | (target[..., :1] == 9)
+    return {"preds": np.where(is_wrong, noise, target), "target": target}
+
+
 def take(batch, rows):
     rows = np.asarray(rows, int)
     return {k: [x[r] for r in rows] if isinstance(x, list) else x[rows] for k, x in batch.items()}

@@ -10,6 +10,7 @@ import oracles as o
 import torch
 from data import CLASSES, LABELS
 from optional import sk, stats
+from oracles import detection
 from subclasses import pinball_loss
 
 import pentad.metrics as pm
@@ -23,6 +24,9 @@ class Case:
     draw: Callable
     oracle: Callable
     options: dict
+    #: "objects": its rows are strings or dicts. "host": an update runs on the host. "grows": its
+    #: statistics do. "counts": weights must be whole. "ranged": 0 and 1 are no valid input.
+    traits: frozenset = frozenset()
 
     def __str__(self):
         shown = (
@@ -37,7 +41,7 @@ class Case:
 
     @property
     def is_numeric(self):
-        return self.cls not in (pm.BLEUScore, pm.WordErrorRate, pm.CharErrorRate)
+        return "objects" not in self.traits
 
     @property
     def by_query(self):
@@ -45,6 +49,8 @@ class Case:
         return self.cls.__name__.startswith("Retrieval")
 
     def weights(self, rng, batch, choices):
+        if "counts" in self.traits:
+            choices = [math.ceil(x) for x in choices]
         if not self.by_query:
             return rng.choice(choices, len(next(iter(batch.values()))))
         return rng.choice(choices, 4)[np.unique(batch["indexes"], return_inverse=True)[1]]
@@ -53,8 +59,8 @@ class Case:
 CASES = []
 
 
-def add(cls, draw, oracle, **options):
-    CASES.append(Case(cls, draw, oracle, options))
+def add(cls, draw, oracle, traits="", **options):
+    CASES.append(Case(cls, draw, oracle, options, frozenset(traits.split())))
 
 
 def classify(cls, oracle, task, kind="probs", extra=(), **options):
@@ -160,11 +166,12 @@ add(SSIM, data.reals(2, 12, 37, low=0, high=1), o.ssim(gaussian_weights=True, **
 uniform = {"gaussian_kernel": False, "kernel_size": 3, "sample_covariance": True}
 add(SSIM, data.reals(1, 3, 4, 5, low=0, high=1), o.ssim(win_size=3), data_range=1, **uniform)
 
-add(pm.BLEUScore, data.text(2), o.bleu())
+add(pm.BLEUScore, data.text(2), o.bleu(), "objects")
 add(
     pm.BLEUScore,
     data.text(1),
     o.bleu(smooth_method="add-k", lowercase=True),
+    "objects",
     smooth=True,
     lowercase=True,
 )
@@ -172,11 +179,12 @@ add(
     pm.BLEUScore,
     data.text(3),
     o.bleu(smooth_method="none", tokenize="char"),
+    "objects",
     smooth=False,
     tokenize="char",
 )
-add(pm.WordErrorRate, data.text(), o.error_rate("wer"))
-add(pm.CharErrorRate, data.text(), o.error_rate("cer"))
+add(pm.WordErrorRate, data.text(), o.error_rate("wer"), "objects")
+add(pm.CharErrorRate, data.text(), o.error_rate("cer"), "objects")
 add(pm.Perplexity, data.tokens, o.perplexity, ignore_index=-100)
 
 add(pm.MeanMetric, data.values, lambda value, w, _: np.average(value.mean(1), weights=w))
@@ -185,6 +193,32 @@ add(pm.MinMetric, data.values, lambda value, *_: value.min())
 add(pm.MaxMetric, data.values, lambda value, *_: value.max())
 pinball = o.regression(sk.mean_pinball_loss, alpha=0.1)
 add(pm.SklearnMetric, data.reals(), pinball, name_or_function=pinball_loss, alpha=0.1)
+
+
+MAP = pm.MeanAveragePrecision
+add(MAP, data.detections(ids=True), detection.coco, "objects grows", class_metrics=True)
+for_masks = {
+    "iou_type": ("bbox", "segm"),
+    "max_detection_thresholds": [1, 2, 100],
+    "average": "micro",
+}
+add(MAP, data.detections(masks=True, ties=False), detection.coco, "objects grows", **for_masks)
+for cls, kind in (
+    (pm.IntersectionOverUnion, "iou"),
+    (pm.GeneralizedIntersectionOverUnion, "giou"),
+    (pm.DistanceIntersectionOverUnion, "diou"),
+    (pm.CompleteIntersectionOverUnion, "ciou"),
+):
+    add(
+        cls,
+        data.detections(),
+        detection.mean_overlap(kind),
+        "objects",
+        respect_labels=kind == "iou",
+    )
+for cls in (pm.PanopticQuality, pm.ModifiedPanopticQuality):
+    oracle = detection.panoptic(cls is pm.ModifiedPanopticQuality)
+    add(cls, data.panoptic, oracle, "host", things=[1, 5], stuffs=[0])
 
 
 def tensors(batch, device="cpu"):

@@ -70,7 +70,11 @@ def test_dtypes_layouts_and_containers_change_nothing(case, device):
         assert_same(metric.double().value(), expected)
 
 
-@pytest.mark.parametrize("case", [c for c in numeric_cases if "task" not in c.options], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [c for c in numeric_cases if "task" not in c.options and "ranged" not in c.traits],
+    ids=str,
+)
 def test_integers_count_as_numbers(case):
     _, batch = draw(case, 0)
     whole = {name: np.abs(x).astype(np.uint8) % 2 for name, x in batch.items()}
@@ -139,7 +143,10 @@ def test_no_samples_give_nan_and_a_warning_unless_the_value_is_a_sum(case):
             continue
         with pytest.warns(pm.UndefinedMetricWarning, match="no samples"):
             value = total(case, *batches)
-        assert (value[1][0] if isinstance(value, tuple) else value).isnan().all()
+        value = next(iter(value.values())) if isinstance(value, dict) else value
+        if isinstance(value, tuple):
+            value = value[1][0] if len(value) == 3 else value[0]
+        assert value.isnan().all()
 
 
 @every_case
@@ -152,7 +159,7 @@ def test_a_damaged_total_is_refused(case):
     for damage, places in (
         (lambda x: x * np.nan, numeric),
         (lambda x: torch.stack([x] * 5), numeric[-1:]),
-        (lambda x: -1 - x.abs(), numeric[-2:-1] if len(leaves) == 10 else numeric[-1:]),
+        (lambda x: -1 - x.abs(), numeric[-2:-1] if "moments" in saved["metric"] else numeric[-1:]),
     ):
         for place in places:
             changed = [
@@ -206,7 +213,7 @@ def test_the_check_for_a_host_sync_sees_that_of_validation():
         pm.MeanMetric().update(torch.ones(2))
 
 
-@pytest.mark.parametrize("case", numeric_cases, ids=str)
+@pytest.mark.parametrize("case", [c for c in numeric_cases if "host" not in c.traits], ids=str)
 def test_without_validation_an_update_makes_no_host_sync(case, device):
     _, batch = draw(case, 6, weights=[0, 1])
     metric, given = case.build(validate=False).to(device), tensors(batch, device)
@@ -229,4 +236,7 @@ def test_statistics_are_wide_and_grow_only_if_every_score_is_needed(case):
     names = ("ROC", "Curve", "AveragePrecision", "Spearman", "Retrieval", "GroupAUC", "Sklearn")
     keeps = any(name in str(case) for name in names) and case.options.get("exact", True)
     keeps = keeps and "thresholds" not in case.options
-    assert sizes[1] == sizes[0] * (2 if keeps else 1)
+    if "grows" in case.traits:
+        assert sizes[0] < sizes[1] <= 2 * sizes[0]
+    else:
+        assert sizes[1] == sizes[0] * (2 if keeps else 1)

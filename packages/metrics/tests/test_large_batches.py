@@ -21,7 +21,9 @@ def measured(metric, device, *batch):
 def test_one_large_batch_on_a_device_equals_small_ones_on_the_cpu(case, device):
     """It needs no oracle, so it runs on a GPU machine that has only torch."""
     rng = np.random.default_rng(0)
-    rows = 150_000 // next(iter(case.draw(rng, 1).values())).size
+    rows = (2_000 if "host" in case.traits else 150_000) // next(
+        iter(case.draw(rng, 1).values())
+    ).size
     batch = tensors(case.draw(rng, rows))
     whole, split = case.build().to(device), case.build()
     whole.update(**{name: x.to(device) for name, x in batch.items()})

@@ -16,6 +16,12 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 one_of_each = pytest.mark.parametrize("case", {c.cls: c for c in CASES}.values(), ids=str)
 
 
+def middle(interval):
+    if isinstance(interval, tuple):
+        return tuple(map(middle, interval))
+    return interval["value"] if "value" in interval else {k: middle(x) for k, x in interval.items()}
+
+
 def test_metrics_share_statistics_by_key_and_never_by_value():
     strict = pm.Precision("binary", threshold=0.9)
     metrics = pm.MetricCollection([pm.Accuracy("binary"), pm.F1Score("binary"), strict])
@@ -117,7 +123,7 @@ def test_an_interval_does_not_depend_on_batches_or_order(case, weights):
             split.value()
         return
     assert_same(split.value(), whole(**batch))
-    assert_same(split.value()["value"], case.build()(**batch))
+    assert_same(middle(split.value()), case.build()(**batch))
 
 
 def test_an_interval_agrees_with_scipys():

@@ -5,17 +5,20 @@ import re
 from pathlib import Path
 
 import pytest
+import stand_ins
 import torch
 from torch import tensor as t
 from twins import find, libraries
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
+BOX = {"boxes": t([[0.0, 0, 4, 4]]), "labels": t([1]), "scores": t([1.0])}
 PAGE = Path(__file__).parents[4] / "docs" / "metrics" / "from-torchmetrics.md"
 NAN, C = math.nan, "classification."
 IMAGES = torch.ones(1, 1, 12, 12), torch.ones(1, 1, 12, 12)
 SSIM = "image.StructuralSimilarityIndexMeasure"
 SCORES = t([[0.7, 0.2, 0.1], [0.2, 0.7, 0.1]]), t([0, 1])
 
+MAP, MISS = "detection.MeanAveragePrecision", BOX | {"labels": t([2])}
 # A row's name: the class, its options, the batches, our value and theirs.
 VALUES = {
     "logits": (C + "BinaryAUROC", {}, [(t([0.9]), t([0])), (t([1.5]), t([1]))], 1, 0),
@@ -69,6 +72,14 @@ VALUES = {
         1,
         0,
     ),
+    "limits on detections": (MAP, {"max_detection_thresholds": [1, 2, 3]}, [([BOX], [BOX])], 1, -1),
+    "image ids": (
+        MAP,
+        {},
+        [([BOX, BOX], [MISS | {"image_id": 2}, BOX | {"image_id": 1}])],
+        0.5,
+        0.25,
+    ),
 }
 # A row's name: calls that work there, and raise here.
 REFUSED = {
@@ -101,6 +112,7 @@ OTHERS = [
     "inner state",
     "setting an option",
     "plots",
+    "COCO's extras",
 ]
 
 
@@ -108,7 +120,13 @@ def value(library, path, options, batches):
     metric = find(library, path)(**options)
     for batch in batches:
         metric.update(*batch)
-    return metric.compute()
+    found = metric.compute()
+    return next(iter(found.values())) if isinstance(found, dict) else found
+
+
+@pytest.fixture(autouse=True)
+def absent_libraries(monkeypatch):
+    stand_ins.install(monkeypatch)
 
 
 @pytest.mark.parametrize("row", VALUES)
@@ -186,6 +204,12 @@ def test_plots():
     curve = find(library, "ROC")("binary")
     curve.update(t([0.2, 0.8]), t([0, 1]))
     assert curve.plot(ax=ax)[1].get_legend().texts[0].get_text() == "AUC = 1.000"
+
+
+def test_cocos_extras():
+    ours, theirs = (find(x, MAP)(extended_summary=True) for x in libraries())
+    assert theirs([BOX], [BOX]).keys() - ours([BOX], [BOX]).keys() == {"ious"}
+    assert not hasattr(ours, "tm_to_coco")
 
 
 @pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside the package")

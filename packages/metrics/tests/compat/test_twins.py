@@ -5,6 +5,7 @@ import inspect
 import pickle
 
 import pytest
+import stand_ins
 import torch
 from twins import TWINS, assert_same, find, libraries
 
@@ -13,6 +14,13 @@ from pentad.metrics.compat._modules import ROOT
 from pentad.metrics.compat._twin import function_name
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
+
+
+@pytest.fixture(autouse=True)
+def absent_libraries(monkeypatch):
+    stand_ins.install(monkeypatch)
+
+
 DOMAINS = sorted(
     x.__name__.removeprefix(f"{ROOT}.") for x in compat._DOMAINS if x is not compat.wrappers
 )
@@ -46,7 +54,8 @@ def test_batches_give_what_torchmetrics_gives_for_all_the_data_at_once(twin):
         functions = [find(library, f"functional.{domain}.{name}") for library in libraries()]
         taken = inspect.signature(functions[1]).parameters
         options = {key: x for key, x in twin.options.items() if key in taken}
-        assert_same(*(function(*batch[:2], **options) for function in functions))
+        batch = batch[:2] if domain == "retrieval" else batch
+        assert_same(*(function(*batch, **options) for function in functions))
 
 
 def test_every_class_is_compared():

@@ -25,6 +25,14 @@ from pentad.metrics._classification._scores._scoring_rules import (
 from pentad.metrics._core._conversion import NumpyMetric, TensorMetric
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._core._undefined import UndefinedMetricWarning
+from pentad.metrics._detection._iou import (
+    CompleteIntersectionOverUnion,
+    DistanceIntersectionOverUnion,
+    GeneralizedIntersectionOverUnion,
+    IntersectionOverUnion,
+)
+from pentad.metrics._detection._mean_ap import MeanAveragePrecision
+from pentad.metrics._detection._panoptic import ModifiedPanopticQuality, PanopticQuality
 from pentad.metrics._image._psnr import PeakSignalNoiseRatio
 from pentad.metrics._image._ssim import StructuralSimilarityIndexMeasure
 from pentad.metrics._integrations._hf_trainer import for_trainer
@@ -68,29 +76,36 @@ __all__ = [
     "CalibrationError",
     "CharErrorRate",
     "CohenKappa",
+    "CompleteIntersectionOverUnion",
     "ConfusionMatrix",
     "CosineSimilarity",
     "DiceScore",
+    "DistanceIntersectionOverUnion",
     "EvalSampler",
     "ExactMatch",
     "ExplainedVariance",
     "F1Score",
     "FBetaScore",
+    "GeneralizedIntersectionOverUnion",
     "GroupAUC",
     "HammingDistance",
+    "IntersectionOverUnion",
     "JaccardIndex",
     "LogLoss",
     "MatthewsCorrCoef",
     "MaxMetric",
     "MeanAbsoluteError",
     "MeanAbsolutePercentageError",
+    "MeanAveragePrecision",
     "MeanMetric",
     "MeanSquaredError",
     "Metric",
     "MetricCollection",
     "MinMetric",
+    "ModifiedPanopticQuality",
     "NormalizedEntropy",
     "NumpyMetric",
+    "PanopticQuality",
     "PeakSignalNoiseRatio",
     "PearsonCorrCoef",
     "Perplexity",

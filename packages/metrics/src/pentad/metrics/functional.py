@@ -29,6 +29,14 @@ from pentad.metrics._classification._scores._scoring_rules import (
     log_loss,
     normalized_entropy,
 )
+from pentad.metrics._detection._iou import (
+    complete_intersection_over_union,
+    distance_intersection_over_union,
+    generalized_intersection_over_union,
+    intersection_over_union,
+)
+from pentad.metrics._detection._mean_ap import mean_average_precision
+from pentad.metrics._detection._panoptic import modified_panoptic_quality, panoptic_quality
 from pentad.metrics._image._psnr import peak_signal_noise_ratio
 from pentad.metrics._image._ssim import structural_similarity_index_measure
 from pentad.metrics._integrations._sklearn import sklearn_metric
@@ -67,26 +75,33 @@ __all__ = [
     "calibration_error",
     "char_error_rate",
     "cohen_kappa",
+    "complete_intersection_over_union",
     "confusion_matrix",
     "cosine_similarity",
     "dice_score",
+    "distance_intersection_over_union",
     "embedding_similarity",
     "exact_match",
     "explained_variance",
     "f1_score",
     "fbeta_score",
+    "generalized_intersection_over_union",
     "group_auc",
     "hamming_distance",
+    "intersection_over_union",
     "jaccard_index",
     "log_loss",
     "matthews_corrcoef",
     "max_metric",
     "mean_absolute_error",
     "mean_absolute_percentage_error",
+    "mean_average_precision",
     "mean_metric",
     "mean_squared_error",
     "min_metric",
+    "modified_panoptic_quality",
     "normalized_entropy",
+    "panoptic_quality",
     "peak_signal_noise_ratio",
     "pearson_corrcoef",
     "perplexity",

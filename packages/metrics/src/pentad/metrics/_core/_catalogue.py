@@ -22,7 +22,14 @@ from pentad.metrics._torch_compat import has_forward_hooks, has_forward_pre_hook
 #: A tuple of tensors and numbers. The empty tuple stands for a batch without samples.
 Statistics = tuple[Any, ...]
 
-_SPELLINGS = {"FBetaScore": "fbeta_score", "CorrCoef": "_corrcoef"}
+_SPELLINGS = {
+    "FBetaScore": "fbeta_score",
+    "CorrCoef": "_corrcoef",
+    "IoU": "Iou",
+    "SQuAD": "Squad",
+    "MultiScale": "Multiscale",
+    "WordInfo": "WordInformation",
+}
 
 
 class Options(TypedDict, total=False):

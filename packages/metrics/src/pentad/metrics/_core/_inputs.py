@@ -207,6 +207,14 @@ def check_labels(name: str, labels: Tensor, classes: int) -> None:
         raise ValueError(f"{name} holds a fraction, but labels are whole numbers")
 
 
+def whole(name: str, ids: Tensor) -> Tensor:
+    """Ids of any dtype as int64."""
+    found = ids.long()
+    if ids.is_floating_point() and bool((found != ids).any()):
+        raise ValueError(f"{name} holds a fraction or NaN, but ids are whole numbers")
+    return found
+
+
 def check_probabilities(preds: Tensor) -> None:
     low, high = min_max("preds", preds)
     if low < 0 or high > 1:

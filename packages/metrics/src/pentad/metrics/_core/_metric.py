@@ -287,6 +287,10 @@ class Metric(DeviceDtypeModule, abc.ABC):
         """The value in a collection, whose members keep their common work in `shared`."""
         return self._value_of_parts(parts)
 
+    def _like_whole(self, draw: Any, whole: Any) -> Any:
+        """The value of a bootstrap's resample, in the form of the value of all samples."""
+        return draw
+
     def _without_samples(self) -> Any:
         return undefined(self.name)
 

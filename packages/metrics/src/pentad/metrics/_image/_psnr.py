@@ -14,12 +14,12 @@ from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, real_pair
 from pentad.metrics._image._data_range import DataRange, clamped, parse_data_range
-from pentad.metrics._image._reduction import ImageMetric, Reduction
 from pentad.metrics._statistics import _blockwise, _weighted_sums
 from pentad.metrics._statistics._blockwise import difference
+from pentad.metrics._statistics._reduction import ReducedMetric, Reduction
 
 
-class PeakSignalNoiseRatio(ImageMetric):
+class PeakSignalNoiseRatio(ReducedMetric):
     """`10 log(data_range^2 / MSE)`, for the mean squared error over all pixels of the data set.
 
     Args:
@@ -36,6 +36,8 @@ class PeakSignalNoiseRatio(ImageMetric):
         tensor(20.)
     """
 
+    higher_is_better = True
+
     def __init__(
         self,
         data_range: DataRange,
@@ -49,7 +51,7 @@ class PeakSignalNoiseRatio(ImageMetric):
         axes = None if dim is None else tuple(dim) if isinstance(dim, Sequence) else (dim,)
         if _inputs.positive("base", base) == 1 or axes == ():
             raise ValueError(f"base={base} must not be 1, and dim={dim} must not be empty")
-        if axes is None and reduction != "elementwise_mean":
+        if axes is None and reduction not in ("elementwise_mean", "mean"):
             raise ValueError(f"reduction={reduction!r} needs dim, such as (1, 2, 3) for each image")
         super().__init__(("psnr", ends, axes), reduction, **options)
         self._width, self._ends, self._axes, self._base = width, ends, axes, base

@@ -16,7 +16,7 @@ from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._image._data_range import DataRange, clamped, parse_data_range
-from pentad.metrics._image._reduction import ImageMetric, Reduction
+from pentad.metrics._statistics._reduction import ReducedMetric, Reduction
 
 # Outputs of a window filter that one matrix product gives: wider wastes work on zeros.
 _BAND = 8
@@ -37,7 +37,7 @@ def _filter(
     torch.bmm(band.expand(blocks, step, reach), windows, out=result)
 
 
-class StructuralSimilarityIndexMeasure(ImageMetric):
+class StructuralSimilarityIndexMeasure(ReducedMetric):
     """The mean SSIM of images `[N, C, H, W]` or volumes `[N, C, D, H, W]`, with a weight each.
 
     Only windows that lie wholly inside the image count. The defaults are those of Wang et al.,
@@ -61,6 +61,8 @@ class StructuralSimilarityIndexMeasure(ImageMetric):
         >>> StructuralSimilarityIndexMeasure(data_range=1.0)(images, images)
         tensor(1.)
     """
+
+    higher_is_better = True
 
     def __init__(
         self,

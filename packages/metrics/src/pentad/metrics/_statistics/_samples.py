@@ -50,7 +50,7 @@ def join(chunks: Any, library: Any) -> Chunk:
     given = next((weight for weight in weights if weight is not None), None)
     if given is None:
         return (*joined, None)
-    ones = library.ones_like(given[:1])
+    ones = library.ones(1, dtype=given.dtype, device=given.device)
     filled = [
         library.broadcast_to(ones, (len(first), *given.shape[1:])) if weight is None else weight
         for first, weight in zip(columns[0], weights, strict=True)

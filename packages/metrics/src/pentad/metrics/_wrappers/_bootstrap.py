@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -113,18 +114,23 @@ class Bootstrap(FixedOptions, Wrapper):
     @staticmethod
     def compute(self: Any, data: Any, output: Any) -> Any:
         given = _joined(output) if output else {}
-        value = self.metric._value_of_parts(_columns.parts_of(self.metric, given) if given else [])
+        value = self._statistic(given, None)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UndefinedMetricWarning)
-            draws = [
-                self.metric._value_of_parts(_columns.parts_of(self.metric, resample))
-                for resample in (_resamples(given, self._draws, self._seed) if given else ())
-            ]
+            resamples = _resamples(given, self._draws, self._seed) if given else ()
+            draws = [self._statistic(resample, value) for resample in resamples]
         return self._interval(value, draws)
+
+    def _statistic(self, given: Columns, whole: Any) -> Any:
+        """The value of some samples; if they are a resample, in the form of `whole`."""
+        value = self.metric._value_of_parts(_columns.parts_of(self.metric, given) if given else [])
+        return value if whole is None else self.metric._like_whole(value, whole)
 
     def _interval(self, value: Any, draws: list[Any]) -> Any:
         if isinstance(value, dict):
             return {k: self._interval(v, [d[k] for d in draws if k in d]) for k, v in value.items()}
+        if isinstance(value, tuple):
+            return tuple(self._interval(v, [d[i] for d in draws]) for i, v in enumerate(value))
         if not isinstance(value, Tensor) or any(draw.shape != value.shape for draw in draws):
             raise TypeError(f"{self.metric.name} has no value of a fixed shape to resample")
         table = torch.stack(draws or [value]).cpu().double()
@@ -152,10 +158,24 @@ def _joined(statistics: dict[Any, Any]) -> Columns:
     return {key: _columns.take(x, live) for key, x in given.items()} if len(live) else {}
 
 
+def _content(row: Any) -> Any:
+    """An image's dict without what is no content: its order, containers and dtypes."""
+    if not isinstance(row, dict):
+        return row
+    found = {}
+    for key in sorted(row, key=str):
+        try:
+            numbers = _inputs.tensor(key, row[key]).double().contiguous().cpu().numpy() + 0.0
+            found[key] = hashlib.blake2b(numbers.tobytes()).digest()
+        except (TypeError, ValueError):
+            found[key] = _content(row[key])
+    return found
+
+
 def _codes(column: Any) -> Any:
     """A number for each row, which depends on the row's content and on the set of rows alone."""
     if isinstance(column, list):
-        return np.unique([repr(row) for row in column], return_inverse=True)[1]
+        return np.unique([repr(_content(row)) for row in column], return_inverse=True)[1]
     rows = np.ascontiguousarray(column.reshape(len(column), -1).double().numpy() + 0.0)
     if not column.is_floating_point() and column.dim() == 1:
         rows = np.ascontiguousarray(column.numpy()[:, None])

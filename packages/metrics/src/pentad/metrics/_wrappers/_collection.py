@@ -169,6 +169,9 @@ class MetricCollection(Wrapper):
             for name, metric in self._members.items()
         }
 
+    def _like_whole(self, draw: Any, whole: Any) -> Any:
+        return {name: metric._like_whole(draw[name], whole[name]) for name, metric in self.items()}
+
     def reset(self) -> None:
         for metric in self._members.values():
             metric.reset()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,14 @@ def _column(value: Any) -> Any:
 
 
 def _plain(item: Any) -> Any:
+    if isinstance(item, Mapping):  # An image's objects.
+        return _pytree.map_leaves(_on_host, item)
     return item.tolist() if isinstance(item, (np.ndarray, np.generic)) else item
+
+
+def _on_host(value: Any) -> Any:
+    value = _pytree.to_tensor(value) if isinstance(value, np.ndarray) else value
+    return value.detach().cpu() if isinstance(value, Tensor) else value
 
 
 def take(column: Any, rows: Tensor) -> Any:

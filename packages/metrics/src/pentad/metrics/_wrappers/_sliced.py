@@ -49,9 +49,9 @@ class Sliced(Wrapper):
 
     def forward(self, *args: Any, groups: Any, **kwargs: Any) -> dict[Any, Any]:
         given, _ = _columns.from_arguments(
-            self._taken.positional, args, {**kwargs, "groups": groups}
+            self._taken.positional, args, {**kwargs, "the slices": groups}
         )
-        groups = given.pop("groups", [None])
+        groups = given.pop("the slices", [None])
         weight = given.get("weight")
         labels = (
             groups

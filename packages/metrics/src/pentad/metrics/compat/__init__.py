@@ -19,6 +19,7 @@ from pentad.metrics.compat import functional as functional  # The tables fill it
 from pentad.metrics.compat import (
     aggregation,
     classification,
+    detection,
     image,
     regression,
     retrieval,
@@ -40,6 +41,7 @@ vars(_modules.module(f"{__name__}.metric")).update(
 _DOMAINS = (
     aggregation,
     classification,
+    detection,
     image,
     regression,
     retrieval,

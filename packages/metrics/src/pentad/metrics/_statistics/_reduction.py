@@ -1,4 +1,4 @@
-"""The base of the metrics that have a value for each image."""
+"""The base of the metrics that have a value for each sample."""
 
 from __future__ import annotations
 
@@ -11,17 +11,17 @@ from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._statistics import _samples, _weighted_sums
 
-Reduction = Literal["elementwise_mean", "sum", "none"] | None
+Reduction = Literal["elementwise_mean", "mean", "sum", "none"] | None
 
 
-class ImageMetric(CatalogueMetric):
-    higher_is_better = True
+class ReducedMetric(CatalogueMetric):
+    """The mean of the samples' values, their sum, or each one."""
 
     def __init__(
         self, key: tuple[Any, ...], reduction: Reduction, **options: Unpack[Options]
     ) -> None:
-        _inputs.one_of("reduction", reduction, "elementwise_mean", "sum", "none", None)
-        self._reduction = reduction or "none"
+        _inputs.one_of("reduction", reduction, "elementwise_mean", "mean", "sum", "none", None)
+        self._reduction = "elementwise_mean" if reduction == "mean" else reduction or "none"
         super().__init__((*key, "each") if self._reduction == "none" else key, **options)
 
     def _reduced(self, values: Tensor, weight: Tensor | None) -> Statistics:

@@ -1,0 +1,1 @@
+"""Metrics of object detection, and of instance and panoptic segmentation."""
