@@ -97,6 +97,7 @@ nav:
       - ipu-losses/extending.md
   - metrics:
       - metrics/index.md
+      - metrics/catalogue.md
       - metrics/guide.md
       - metrics/from-torchmetrics.md
       - metrics/reference.md
