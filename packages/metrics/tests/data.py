@@ -124,6 +124,20 @@ def panoptic(rng, n):
     return {"preds": np.where(is_wrong, noise, target), "target": target}
 
 
+def masks(layout, *shape, ignore=None):
+    def draw(rng, n):
+        preds, target = (_labels(rng, (n, *shape), CLASSES) for _ in "pt")
+        if layout == "one-hot":
+            preds, target = (rng.random((2, n, CLASSES, *shape)) < rng.choice([0.05, 0.5, 0.9])) * 1
+        elif layout == "mixed":
+            preds = _grid(rng, (n, CLASSES, *shape), 2, 6)
+        if ignore:
+            target[rng.random(target.shape) < 0.2] = ignore
+        return {"preds": preds, "target": target}
+
+    return draw
+
+
 def take(batch, rows):
     rows = np.asarray(rows, int)
     return {k: [x[r] for r in rows] if isinstance(x, list) else x[rows] for k, x in batch.items()}

@@ -80,6 +80,27 @@ VALUES = {
         0.5,
         0.25,
     ),
+    "class that an image lacks": (
+        "segmentation.GeneralizedDiceScore",
+        {"num_classes": 2, "input_format": "index"},
+        [(t([[[0, 1]]]), t([[[0, 0]]]))],
+        0.5,
+        2 / 3,
+    ),
+    "floating masks": (
+        "segmentation.MeanIoU",
+        {},
+        [(t([[[1.0, 0.0]]]), t([[[1.0, 1.0]]]))],
+        0.5,
+        1,
+    ),
+    "images that are not square": (
+        "segmentation.HausdorffDistance",
+        {"num_classes": 2, "input_format": "index"},
+        [(t([[[0] * 4, [1, 0, 0, 0]]]), t([[[0] * 4, [0, 0, 0, 1]]]))],
+        3,
+        10**0.5,
+    ),
 }
 # A row's name: calls that work there, and raise here.
 REFUSED = {

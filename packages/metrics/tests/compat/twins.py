@@ -358,3 +358,34 @@ for name in ("Mean", "Sum", "Min", "Max"):
         nan_strategy=["warn", "ignore", "disable", 2.0],
     )
 add("aggregation.MeanMetric", [weighted_gaps], nan_strategy=["ignore", 2.0])
+
+
+def full(layout):
+    """Each image has every class on both sides."""
+
+    def draw():
+        sides = torch.randint(C, (2, 6, 6, 6))
+        sides[:, :, 0, :C] = torch.arange(C)
+        masks = torch.nn.functional.one_hot(sides, C).movedim(-1, 2)
+        scores = masks[0] + torch.rand(6, C, 6, 6) / 2
+        return {"index": tuple(sides), "one-hot": tuple(masks), "mixed": (scores, sides[1])}[layout]
+
+    return draw
+
+
+for draw in (one_hot, index, mixed):
+    layout = draw.__name__.replace("_", "-")
+    own = {"num_classes": [C], "input_format": [layout], "include_background": FLAG}
+    add("segmentation.MeanIoU", [draw], **own, per_class=FLAG)
+    add("segmentation.GeneralizedDiceScore", [full(layout)], **own, per_class=FLAG)
+    add("segmentation.HausdorffDistance", [full(layout)], **own, directed=FLAG)
+add("segmentation.MeanIoU", [one_hot])
+own = {"num_classes": [C], "input_format": ["index"]}
+add("segmentation.GeneralizedDiceScore", [full("index")], **own, weight_type=["simple", "linear"])
+add(
+    "segmentation.HausdorffDistance",
+    [full("index")],
+    **own,
+    distance_metric=["euclidean", "chessboard", "taxicab"],
+    spacing=[[2.0, 3.0]],
+)

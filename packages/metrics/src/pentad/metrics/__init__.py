@@ -58,6 +58,8 @@ from pentad.metrics._retrieval._top_k import (
     RetrievalPrecision,
     RetrievalRecall,
 )
+from pentad.metrics._segmentation._overlaps import GeneralizedDiceScore, MeanDice, MeanIoU
+from pentad.metrics._segmentation._surfaces import AverageSurfaceDistance, HausdorffDistance
 from pentad.metrics._text._bleu import BLEUScore
 from pentad.metrics._text._error_rates import CharErrorRate, WordErrorRate
 from pentad.metrics._text._perplexity import Perplexity
@@ -70,6 +72,7 @@ __all__ = [
     "ROC",
     "Accuracy",
     "AveragePrecision",
+    "AverageSurfaceDistance",
     "BLEUScore",
     "Bootstrap",
     "BrierScore",
@@ -86,9 +89,11 @@ __all__ = [
     "ExplainedVariance",
     "F1Score",
     "FBetaScore",
+    "GeneralizedDiceScore",
     "GeneralizedIntersectionOverUnion",
     "GroupAUC",
     "HammingDistance",
+    "HausdorffDistance",
     "IntersectionOverUnion",
     "JaccardIndex",
     "LogLoss",
@@ -97,6 +102,8 @@ __all__ = [
     "MeanAbsoluteError",
     "MeanAbsolutePercentageError",
     "MeanAveragePrecision",
+    "MeanDice",
+    "MeanIoU",
     "MeanMetric",
     "MeanSquaredError",
     "Metric",

@@ -59,6 +59,8 @@ from pentad.metrics._retrieval._top_k import (
     retrieval_precision,
     retrieval_recall,
 )
+from pentad.metrics._segmentation._overlaps import generalized_dice_score, mean_dice, mean_iou
+from pentad.metrics._segmentation._surfaces import average_surface_distance, hausdorff_distance
 from pentad.metrics._text._bleu import bleu_score
 from pentad.metrics._text._error_rates import char_error_rate, word_error_rate
 from pentad.metrics._text._perplexity import perplexity
@@ -70,6 +72,7 @@ __all__ = [
     "accuracy",
     "auroc",
     "average_precision",
+    "average_surface_distance",
     "bleu_score",
     "brier_score",
     "calibration_error",
@@ -85,9 +88,11 @@ __all__ = [
     "explained_variance",
     "f1_score",
     "fbeta_score",
+    "generalized_dice_score",
     "generalized_intersection_over_union",
     "group_auc",
     "hamming_distance",
+    "hausdorff_distance",
     "intersection_over_union",
     "jaccard_index",
     "log_loss",
@@ -96,6 +101,8 @@ __all__ = [
     "mean_absolute_error",
     "mean_absolute_percentage_error",
     "mean_average_precision",
+    "mean_dice",
+    "mean_iou",
     "mean_metric",
     "mean_squared_error",
     "min_metric",

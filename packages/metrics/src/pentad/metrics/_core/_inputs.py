@@ -27,12 +27,16 @@ class Batch(NamedTuple):
     weight: Tensor | None
 
 
-def tensor(name: str, value: Any, beside: Tensor | None = None) -> Tensor:
-    """A detached tensor, on the device of `beside`."""
+def tensor(
+    name: str, value: Any, beside: Tensor | None = None, keeps_narrow: bool = False
+) -> Tensor:
+    """A detached tensor, on the device of `beside`. Large masks are best kept narrow."""
     if not isinstance(value, Tensor):
         value = _from_sequence(name, value)
     found: Tensor = value.detach() if value.requires_grad else value
-    if found.dtype not in _NATIVE:
+    if found.dtype not in _NATIVE and not (
+        keeps_narrow and found.dtype in (torch.bool, torch.uint8)
+    ):
         if found.is_complex():
             raise TypeError(f"{name} must hold real numbers, not {found.dtype}")
         found = found.to(torch.float32 if found.is_floating_point() else torch.int64)

@@ -15,6 +15,14 @@ def bincount(index: Tensor, weight: Tensor | None, size: int) -> Tensor:
     return weight.new_zeros(size).scatter_add_(0, index, weight)
 
 
+def bincount_by_group(cells: Tensor, weight: Tensor | None, size: int, groups: int) -> Tensor:
+    """A bincount for each of so many equal runs of rows, one after another."""
+    if groups > 1:
+        starts = torch.arange(0, groups * size, size, device=cells.device)
+        cells = cells.reshape(groups, -1) + starts[:, None]
+    return bincount(cells, weight, groups * size)
+
+
 def total(values: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | int]:
     """The two sides of a weighted mean."""
     if weight is None:

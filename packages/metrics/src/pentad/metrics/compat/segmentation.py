@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
@@ -52,6 +53,18 @@ _DICE, _LEVEL = (
     "num_classes include_background=True average='macro'",
     "aggregation_level='samplewise'",
 )
+
+
+def _by_image(cls: Any, **fixed: Any) -> Options:
+    """Its functions give a value for each image."""
+    return {"build": functools.partial(cls, per_image=True, **fixed)}
+
+
+def _absent_classes(options: Options, value: Tensor) -> Tensor:
+    return value.nan_to_num(-1) if options["per_class"] else value
+
+
+_CLASSES, _FORMAT = "include_background=True per_class=False", "input_format='one-hot'"
 install(
     __name__,
     [
@@ -64,6 +77,26 @@ install(
             prepare=_hard_masks,
             finish=lambda options, value: _by_sample(options, value).nanmean(0),
             for_function={"finish": _by_sample},
+        ),
+        Row(
+            "MeanIoU",
+            "mean_iou",
+            f"num_classes=None {_CLASSES} {_FORMAT}",
+            finish=_absent_classes,
+            for_function=_by_image(native.MeanIoU),
+        ),
+        Row(
+            "GeneralizedDiceScore",
+            "generalized_dice",
+            f"num_classes {_CLASSES} weight_type='square' {_FORMAT}",
+            for_function=_by_image(native.GeneralizedDiceScore),
+        ),
+        Row(
+            "HausdorffDistance",
+            "hausdorff_distance",
+            "num_classes include_background=False distance_metric='euclidean' spacing=None "
+            f"directed=False {_FORMAT}",
+            for_function=_by_image(native.HausdorffDistance, per_class=True),
         ),
     ],
 )

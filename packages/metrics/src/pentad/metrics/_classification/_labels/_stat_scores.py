@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from pentad.metrics._classification._labels._decision import LabelMetric
 from pentad.metrics._classification._task import Task
@@ -16,7 +15,7 @@ from pentad.metrics._core._catalogue import Statistics
 from pentad.metrics._core._inputs import Batch
 from pentad.metrics._core._running_total import Parts
 from pentad.metrics._statistics import _samples
-from pentad.metrics._statistics._weighted_sums import bincount
+from pentad.metrics._statistics._weighted_sums import bincount_by_group
 
 
 class StatScores(NamedTuple):
@@ -48,7 +47,7 @@ class StatScoresMetric(LabelMetric):
             tables = np.bincount(true + size * (given == true), None, 2 * size)
             return torch.from_numpy(tables), torch.from_numpy(np.bincount(given, None, size))
         missed_and_hit = torch.add(target, preds == target, alpha=size)
-        return _by_group(missed_and_hit, weight, 2 * size, groups), _by_group(
+        return bincount_by_group(missed_and_hit, weight, 2 * size, groups), bincount_by_group(
             preds, weight, size, groups
         )
 
@@ -101,10 +100,14 @@ def confusion(task: Task, batch: Batch, groups: int = 1) -> Statistics:
     """The flat confusion matrix; for a multilabel task, one of 2 x 2 for each label."""
     preds, target, weight = batch
     if task.kind != "multilabel":
-        return (_by_group(torch.add(preds, target, alpha=task.size), weight, task.size**2, groups),)
+        return (
+            bincount_by_group(
+                torch.add(preds, target, alpha=task.size), weight, task.size**2, groups
+            ),
+        )
     cells = torch.add(preds, target, alpha=2)
     cells += torch.arange(0, 4 * task.size, 4, device=cells.device)
-    return (_by_group(cells, weight, 4 * task.size, groups),)
+    return (bincount_by_group(cells, weight, 4 * task.size, groups),)
 
 
 def chosen_cells(task: Task, matrix: Any) -> Any:
@@ -113,11 +116,3 @@ def chosen_cells(task: Task, matrix: Any) -> Any:
         return matrix
     chosen = list(task.chosen)
     return matrix[chosen] if task.kind == "multilabel" else matrix[np.ix_(chosen, chosen)]
-
-
-def _by_group(cells: Tensor, weight: Tensor | None, size: int, groups: int) -> Tensor:
-    """A bincount for each of so many equal runs of rows, one after another."""
-    if groups > 1:
-        starts = torch.arange(0, groups * size, size, device=cells.device)
-        cells = cells.reshape(groups, -1) + starts[:, None]
-    return bincount(cells, weight, groups * size)

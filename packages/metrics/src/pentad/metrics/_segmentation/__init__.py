@@ -1,0 +1,1 @@
+"""Metrics of semantic segmentation that score each image and class."""
