@@ -89,6 +89,7 @@ nav:
   - ipu-losses:
       - ipu-losses/index.md
       - ipu-losses/guide.md
+      - ipu-losses/language-models.md
       - ipu-losses/ipu.md
       - ipu-losses/reference.md
       - ipu-losses/limits.md

@@ -10,7 +10,7 @@ from _measuring import THREADS, compare_slow
 from devtools.bench import Suite
 from pentad.ipu_losses import fuse_lm_loss
 
-NAME, ROWS, LENGTH = "HuggingFaceTB/SmolLM2-135M", 2, 512
+NAME, ROWS, LENGTH = "HuggingFaceTB/SmolLM2-135M-Instruct", 2, 512
 
 
 def training_step(model, tokens):

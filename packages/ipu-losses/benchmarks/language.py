@@ -35,7 +35,10 @@ def main():
         "linear_distillation_loss": (
             lambda: losses.linear_distillation_loss(hidden, matrix, *teacher),
             lambda: F.kl_div(
-                log_probs(hidden, matrix), log_probs(*teacher), reduction="batchmean", log_target=True
+                log_probs(hidden, matrix),
+                log_probs(*teacher),
+                reduction="batchmean",
+                log_target=True,
             ),
             1,
         ),

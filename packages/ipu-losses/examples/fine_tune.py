@@ -14,7 +14,7 @@ import transformers
 
 from pentad.ipu_losses import fuse_lm_loss
 
-NAME, LENGTH, STEPS, HELD_OUT = "HuggingFaceTB/SmolLM2-135M", 128, 8, 4
+NAME, LENGTH, STEPS, HELD_OUT = "HuggingFaceTB/SmolLM2-135M-Instruct", 128, 8, 4
 
 
 def main():

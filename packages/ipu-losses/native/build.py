@@ -1,4 +1,4 @@
-"""Compiles the row kernels, unless the same sources and flags have been compiled in that folder.
+"""Compiles the kernels, unless the same sources and flags have been compiled in that folder.
 
 `python native/build.py TARGET FOLDER` prints the path of the result. It needs GCC 9 or Clang and
 nothing of torch, and honours CXX, CXXFLAGS and LDFLAGS.
@@ -35,7 +35,8 @@ def build(target: str, folder: Path) -> Path:
     command += shlex.split(given("CXXFLAGS", ""))
     link = shlex.split(given("LDFLAGS", ""))
     units = [
-        [str(NATIVE / "kernels.cc"), f"-DINSTRUCTION_SET={name}", *flags.split()]
+        [str(source), f"-DINSTRUCTION_SET={name}", *flags.split()]
+        for source in sorted(NATIVE.glob("*_kernels.cc"))
         for name, flags in INSTRUCTION_SETS.items()
     ]
     units += [[str(NATIVE / "dispatch.cc")]] + [[str(NATIVE / "tests.cc")]] * (target != "kernels")

@@ -1,22 +1,27 @@
-// Picks an instruction set, and shares the rows among torch's own threads.
+// Picks an instruction set, and shares the rows or the tiles among torch's own threads.
 #include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
 
+#include "pixels.h"
 #include "rows.h"
 
-using Kernel = int64_t(const PentadRows& rows, bool gradient, int64_t begin, int64_t end);
+template <typename Call>
+using Kernel = int64_t(const Call& call, bool gradient, int64_t begin, int64_t end);
 namespace avx512 {
-Kernel RunRows;
-}
+Kernel<PentadRows> RunRows;
+Kernel<PentadPixels> RunTiles;
+}  // namespace avx512
 namespace avx2 {
-Kernel RunRows;
-}
+Kernel<PentadRows> RunRows;
+Kernel<PentadPixels> RunTiles;
+}  // namespace avx2
 namespace baseline {
-Kernel RunRows;
-}
+Kernel<PentadRows> RunRows;
+Kernel<PentadPixels> RunTiles;
+}  // namespace baseline
 
 namespace {
 
@@ -27,7 +32,8 @@ constexpr int64_t kPartsPerThread = 4;
 
 struct InstructionSet {
   const char* name;
-  Kernel* kernel;
+  Kernel<PentadRows>* rows;
+  Kernel<PentadPixels>* tiles;
 };
 
 struct Supported {
@@ -39,13 +45,13 @@ struct Supported {
     __builtin_cpu_init();
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      sets[count++] = {"avx512", avx512::RunRows};
+      sets[count++] = {"avx512", avx512::RunRows, avx512::RunTiles};
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-      sets[count++] = {"avx2", avx2::RunRows};
+      sets[count++] = {"avx2", avx2::RunRows, avx2::RunTiles};
     }
 #endif
-    sets[count++] = {"baseline", baseline::RunRows};
+    sets[count++] = {"baseline", baseline::RunRows, baseline::RunTiles};
   }
 } const supported;
 
@@ -54,49 +60,67 @@ struct Supported {
 bool forked = false;
 [[maybe_unused]] const int registered = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+template <typename Call>
 struct Job {
-  const PentadRows& rows;
+  Kernel<Call>* const kernel;
+  const Call& call;
   const bool gradient;
-  const int64_t part;
+  const int64_t items, part;
   std::atomic<int64_t> next{0}, status{kPentadDone};
+
+  static void Work(void* data) {
+    Job& job = *static_cast<Job*>(data);
+    for (int64_t begin; (begin = job.next.fetch_add(job.part)) < job.items;) {
+      const int64_t end = std::min(begin + job.part, job.items);
+      const int64_t status = job.kernel(job.call, job.gradient, begin, end);
+      if (status != kPentadDone) job.status = status;
+    }
+  }
 };
 
-void Work(void* data) {
-  Job& job = *static_cast<Job*>(data);
-  Kernel* kernel = supported.sets[job.rows.instruction_set].kernel;
-  for (int64_t begin; (begin = job.next.fetch_add(job.part)) < job.rows.rows;) {
-    const int64_t end = std::min(begin + job.part, job.rows.rows);
-    const int64_t status = kernel(job.rows, job.gradient, begin, end);
-    if (status != kPentadDone) job.status = status;
-  }
-}
-
-// One thread computes all of a row, so the result does not depend on how many there are.
-int64_t Run(const PentadRows& rows, bool gradient) {
-  int64_t threads = std::min({rows.threads, rows.rows, rows.rows * rows.classes / kLeastPerThread});
-  if (threads < 1 || forked || !rows.parallel) threads = 1;
+// One thread computes all of an item, so the result does not depend on how many there are.
+template <typename Call>
+int64_t Share(Kernel<Call>* kernel, const Call& call, bool gradient, int64_t items,
+              int64_t logits) {
+  int64_t threads = std::min({call.threads, items, logits / kLeastPerThread});
+  if (threads < 1 || forked || !call.parallel) threads = 1;
   const int64_t parts = threads == 1 ? 1 : threads * kPartsPerThread;
-  Job job{rows, gradient, std::max<int64_t>(1, (rows.rows + parts - 1) / parts)};
+  Job<Call> job{kernel, call, gradient, items, std::max<int64_t>(1, (items + parts - 1) / parts)};
   if (threads == 1) {
-    Work(&job);
+    job.Work(&job);
   } else {
     // A team of another size than torch's would make OpenMP end and restart threads.
-    rows.parallel(Work, &job, static_cast<unsigned>(rows.threads), 0);
+    call.parallel(job.Work, &job, static_cast<unsigned>(call.threads), 0);
   }
   return job.status;
 }
 
 // A large gradient is fresh memory, and a fault for each 4 KiB of it costs more than the
 // arithmetic.
-void AskForHugePages([[maybe_unused]] const PentadRows& rows) {
+void AskForHugePages([[maybe_unused]] void* out, [[maybe_unused]] int64_t size,
+                     [[maybe_unused]] PentadType type) {
 #if defined(MADV_HUGEPAGE)
   constexpr uintptr_t page = 2 << 20;
-  const uintptr_t bytes = rows.rows * rows.classes * (rows.logits_type == kFloat32 ? 4 : 2);
-  if (bytes < 2 * page || rows.out == rows.logits || rows.out_stride != rows.classes) return;
-  const uintptr_t start = reinterpret_cast<uintptr_t>(rows.out);
+  const uintptr_t start = reinterpret_cast<uintptr_t>(out),
+                  bytes = size * (type == kFloat32 ? 4 : 2);
   const uintptr_t first = (start + page - 1) / page * page, last = (start + bytes) / page * page;
-  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+  if (bytes >= 2 * page) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
 #endif
+}
+
+int64_t Run(const PentadRows& rows, bool gradient) {
+  const int64_t size = rows.rows * rows.classes;
+  if (gradient && rows.out != rows.logits && rows.out_stride == rows.classes) {
+    AskForHugePages(rows.out, size, rows.logits_type);
+  }
+  return Share(supported.sets[rows.instruction_set].rows, rows, gradient, rows.rows, size);
+}
+
+int64_t Run(const PentadPixels& all, bool gradient) {
+  const int64_t size = all.images * all.classes * all.pixels;
+  const int64_t tiles = all.images * ((all.pixels + kTile - 1) / kTile);
+  if (gradient) AskForHugePages(all.out, size, all.logits_type);
+  return Share(supported.sets[all.instruction_set].tiles, all, gradient, tiles, size);
 }
 
 }  // namespace
@@ -107,7 +131,8 @@ const char* pentad_instruction_set(int64_t index) {
 
 int64_t pentad_row_sums(const PentadRows* rows) { return Run(*rows, false); }
 
-int64_t pentad_row_gradient(const PentadRows* rows) {
-  AskForHugePages(*rows);
-  return Run(*rows, true);
-}
+int64_t pentad_row_gradient(const PentadRows* rows) { return Run(*rows, true); }
+
+int64_t pentad_pixel_sums(const PentadPixels* pixels) { return Run(*pixels, false); }
+
+int64_t pentad_pixel_gradient(const PentadPixels* pixels) { return Run(*pixels, true); }

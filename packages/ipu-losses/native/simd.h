@@ -8,6 +8,7 @@
 #include "rows.h"
 
 #define INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))  // of a lambda
 
 namespace {
 

@@ -7,13 +7,14 @@
 #include <thread>
 #include <vector>
 
+#include "pixels.h"
 #include "simd.h"
 
 namespace {
 
 void Expect(bool holds, const char* what, int64_t classes) {
   if (holds) return;
-  std::fprintf(stderr, "%s is wrong at %lld classes\n", what, static_cast<long long>(classes));
+  std::fprintf(stderr, "%s is wrong at size %lld\n", what, static_cast<long long>(classes));
   std::exit(1);
 }
 
@@ -81,6 +82,43 @@ void Check(int64_t set, PentadType type, int64_t count, int64_t classes, bool by
   Expect(pentad_row_sums(&rows) == count - 1, "the place of a bad label", classes);
 }
 
+// Three classes with equal logits, so that each probability is a third, or a half under a sigmoid.
+// Every pixel is of class 1, but for the first of each image, which is ignored.
+void CheckPixels(int64_t set, PentadType type, int64_t count, bool softmax, int kind) {
+  const int64_t size = 2 * 3 * count, tiles = (count + kTile - 1) / kTile;
+  Matrix logits(type, size), out(type, size);
+  std::vector<int64_t> labels(2 * count, 1);
+  std::vector<uint8_t> bytes(size);
+  labels[0] = labels[count] = 255;
+  for (int64_t at = 0; at < size; ++at) bytes[at] = at % count ? at / count % 3 == 1 : 255;
+  std::vector<float> dense(bytes.begin(), bytes.end());
+  std::vector<float> sums(2 * tiles * kSums * 3), upstream(2 * kSums * 3);
+  for (int image = 0; image < 2; ++image) upstream[(image * kSums + kBoth) * 3 + 1] = 1;
+
+  PentadPixels all{};
+  all.images = 2, all.classes = 3, all.pixels = count, all.softmax = softmax;
+  all.logits = logits.bytes.data(), all.logits_type = type;
+  all.ignore_index = 255, all.ignore_value = 255;
+  if (kind == 0) all.labels = labels.data();
+  if (kind == 1) all.dense = dense.data();
+  if (kind == 2) all.bytes = bytes.data();
+  all.sums = sums.data(), all.out = out.bytes.data(), all.upstream = upstream.data();
+  all.parallel = OnThreads, all.threads = 3, all.instruction_set = set;
+  Expect(pentad_pixel_sums(&all) == kPentadDone, "the pixels' status", count);
+  Expect(pentad_pixel_gradient(&all) == kPentadDone, "the pixels' status", count);
+
+  const double p = softmax ? 1.0 / 3 : 0.5;
+  double both = 0;
+  for (int64_t tile = 0; tile < 2 * tiles; ++tile) both += sums[(tile * kSums + kBoth) * 3 + 1];
+  Expect(std::fabs(both - 2 * (count - 1) * p) <= 1e-5 * count, "an overlap", count);
+  for (int64_t at = 0; at < size; ++at) {
+    const double slope = at / count % 3 == 1 ? p * (1 - p) : softmax ? -p * p : 0;
+    Expect(std::fabs(out.Get(at) - (at % count ? slope : 0)) < 1e-3, "a pixel's gradient", count);
+  }
+  labels.back() = bytes.back() = 3, dense.back() = 3;
+  Expect(count == 1 || pentad_pixel_sums(&all) == kPentadBadTarget, "a bad target", count);
+}
+
 }  // namespace
 
 int main() {
@@ -90,7 +128,10 @@ int main() {
         for (int64_t classes = 1; classes <= 50; ++classes) Check(set, type, 3, classes, by_class);
         Check(set, type, 7, 5001, by_class);
       }
+      for (int64_t count : {1, 3, 17, 511, 512, 513, 9001}) {
+        for (int kind = 0; kind < 6; ++kind) CheckPixels(set, type, count, kind / 3, kind % 3);
+      }
     }
-    std::printf("row kernels, %s: ok\n", pentad_instruction_set(set));
+    std::printf("row and pixel kernels, %s: ok\n", pentad_instruction_set(set));
   }
 }

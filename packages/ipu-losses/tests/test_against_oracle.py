@@ -96,6 +96,7 @@ def test_asymmetric_loss(path, device, problem, data):
 @given(problems(fewest=2), st.sampled_from(["multiclass", "multilabel"]), st.data())
 def test_dice_and_tversky_losses(path, device, problem, mode, data):
     logits, target, options = problem
+    logits = logits.contiguous() if data.draw(st.booleans()) else logits  # as the C++ takes them
     options.update(mode=mode, weight=data.draw(class_weights(logits.shape[1])))
     options.update(batch=data.draw(st.booleans()), include_background=data.draw(st.booleans()))
     options["smooth"] = data.draw(st.sampled_from([0.0, 1e-2, 1.0]))

@@ -103,6 +103,25 @@ def test_each_instruction_set_at_each_length_of_tail(instruction_set, dtype):
         assert_as_torch(logits, labels, label_smoothing=0.2, weight=torch.rand(classes) + 0.5)
 
 
+@pytest.mark.parametrize("dtype", NARROW)
+@pytest.mark.parametrize("mode", ["multiclass", "multilabel"])
+def test_the_pixel_kernels_at_each_length_of_tail(instruction_set, dtype, mode):
+    torch.manual_seed(0)
+    for pixels in (0, 1, 7, 16, 513, 20_003):
+        logits, labels = (4 * torch.randn(2, 3, pixels)).to(dtype), torch.randint(4, (2, pixels))
+        logits.masked_fill_(labels[:, None] == 3, math.nan).requires_grad_()
+        hot = (labels[:, None] == torch.arange(3)[:, None]).masked_fill(labels[:, None] == 3, 0)
+        hot = hot.byte().masked_fill(labels[:, None] == 3, 3)
+        for target in (labels, hot, hot.half(), hot.long()):
+            values = [
+                losses.tversky_loss(logits, target, alpha=0.2, mode=mode, ignore_index=3, path=path)
+                for path in ("fused", "portable")
+            ]
+            torch.testing.assert_close(*values)
+            gradients = [torch.autograd.grad(x * max(pixels, 1), logits) for x in values]
+            torch.testing.assert_close(*gradients)
+
+
 @pytest.mark.parametrize("dtype", NARROW[1:])
 def test_half_precision_is_read_and_rounded_as_torch_does(instruction_set, dtype):
     every = torch.arange(-(2**15), 2**15).short().view(dtype)

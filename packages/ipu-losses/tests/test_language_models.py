@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from cases import library
 import torch.nn.functional as F
+from cases import library
 
 import pentad.ipu_losses as losses
 

@@ -21,7 +21,7 @@ LOWERED = set(
     clamp_min clone detach div eq exp expand expm1 full_like gather ge gt index_select isnan le
     log log1p lt masked_fill mean mm mul ne neg new_full new_ones new_zeros ones_like permute pow
     rand reciprocal roll rsub scatter scatter_add select sigmoid slice squeeze stack sub sum t
-    tanh to unsqueeze view where zeros_like
+    tanh to unbind unsqueeze view where zeros_like
     """.split()  # noqa: SIM905
 )
 every_loss = pytest.mark.parametrize("name", Training.NAMES)

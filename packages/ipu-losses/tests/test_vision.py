@@ -5,8 +5,8 @@ import runpy
 
 import pytest
 import torch
-from cases import library
 import torch.nn.functional as F
+from cases import library
 
 import pentad.ipu_losses as losses
 
@@ -129,3 +129,14 @@ def test_a_binary_target_out_of_range_never_passes_in_silence():
 def test_the_sigmoid_focal_loss_takes_torchvisions_keywords():
     got = losses.sigmoid_focal_loss(inputs=torch.zeros(1), targets=torch.ones(1), alpha=-1)
     assert got.item() == pytest.approx(torch.tensor(2.0).log().item() / 4)
+
+
+def test_a_second_derivative_through_the_kernels_is_the_formulas(logits):
+    labels = torch.randint(5, (3, 30, 41))
+
+    def curvature(path):
+        loss = losses.dice_loss(logits, labels, ignore_index=4, path=path) * 1e3
+        (gradient,) = torch.autograd.grad(loss, logits, create_graph=True)
+        return gradient.square().sum()
+
+    assert_same(curvature("fused"), curvature("portable"), logits)

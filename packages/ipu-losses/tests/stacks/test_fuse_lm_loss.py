@@ -117,10 +117,15 @@ def test_under_ddp_and_fsdp2(tmp_path):
     subprocess.run([sys.executable, script, tmp_path / "store"], check=True, timeout=240)
 
 
-def test_a_compiled_model_trains_alike():
+@pytest.mark.parametrize("whole", [True, pytest.param(False, marks=pytest.mark.deep)])
+def test_a_compiled_model_trains_alike(whole):
     torch.compiler.reset()
-    compiled = torch.compile(fuse_lm_loss(build("gemma2")), backend="aot_eager")
-    (loss, gradients), own = step(compiled, True), step(build("gemma2"), False)
+    model = fuse_lm_loss(build("gemma2", intermediate_size=VOCABULARY))
+    if not whole:
+        model.model.norm.register_forward_hook(lambda *_: torch._dynamo.graph_break())
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=whole)
+    loss, gradients = step(compiled, True)
+    own = step(build("gemma2", intermediate_size=VOCABULARY), False)
     torch.testing.assert_close(
         (loss, *gradients.values()), (own[0], *own[1].values()), rtol=1e-4, atol=1e-4
     )
@@ -164,3 +169,26 @@ def test_a_loss_that_differs_on_a_small_input_is_refused():
     model.lm_head.register_forward_hook(lambda _, __, out: out * (1 + torch.is_tensor(out)))
     with pytest.raises(ValueError, match="on a small input its own loss is"):
         fuse_lm_loss(model)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: torch.arange(50.0) / 9 + torch.tensor(0.5) * x,
+        lambda x: -2 * torch.tanh(x / 3),
+        lambda x: x[torch.tensor([True, False, True, True]), 1:, :49].float(),
+    ],
+)
+def test_other_ways_from_a_head_to_a_loss(change):
+    def loss(logits, labels, **_):
+        rows = change(logits)
+        rows = rows.reshape(-1, rows.size(-1))
+        target = torch.arange(rows.shape[0])
+        return torch.nn.CrossEntropyLoss(label_smoothing=0.1)(rows, target)
+
+    model = build("phi")
+    own = step(model, False)
+    fuse_lm_loss(model).loss_function = loss
+    fused, changed = step(model, True), step(unfuse_lm_loss(model), False)
+    torch.testing.assert_close(fused, changed, rtol=1e-4, atol=1e-4)
+    assert fused[0] != own[0]

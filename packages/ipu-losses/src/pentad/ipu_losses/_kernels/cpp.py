@@ -1,4 +1,4 @@
-"""The C++ back end, for a CPU. `native/rows.h` is the other side of this interface."""
+"""The C++ back end, for a CPU. `rows.h` and `pixels.h` are the other side of this interface."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 import itertools
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +18,19 @@ from pentad.ipu_losses._torch_compat import openmp_entry
 LIBRARY = Path(__file__).parents[1] / "_row_kernels.so"
 _TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 _pack = struct.Struct("qqPqq PPqq Pqq PPPdd PPqPqdq Pqq").pack
-_DONE = -1
+_pack_pixels = struct.Struct("qqqPqq PPPqd PPP Pqq").pack
+_DONE, _OUT_OF_MEMORY = -1, -2
+_TILE, _SUMS = 512, 4
+
+
+class Pixels(NamedTuple):
+    """Contiguous logits, `[N, C, S]`, and int64 labels, `[N, 1, S]`, or a float32 or uint8 mask."""
+
+    logits: Tensor
+    target: Tensor
+    softmax: bool
+    ignore_index: int  # among labels
+    ignore_value: float  # in a mask; NaN for none
 
 
 class CppBackend:
@@ -27,6 +40,8 @@ class CppBackend:
         library = ctypes.CDLL(str(LIBRARY))
         self._sums, self._gradient = library.pentad_row_sums, library.pentad_row_gradient
         self._sums.restype = self._gradient.restype = ctypes.c_int64
+        self._pixels = library.pentad_pixel_sums, library.pentad_pixel_gradient
+        self._pixels[0].restype = self._pixels[1].restype = ctypes.c_int64
         library.pentad_instruction_set.restype = ctypes.c_char_p
         names = (library.pentad_instruction_set(ctypes.c_int64(i)) for i in itertools.count())
         self.instruction_sets = [name.decode() for name in itertools.takewhile(bool, names)]
@@ -46,6 +61,39 @@ class CppBackend:
         call = self._call(logits, targets, statistics, *places, factor, first_class)
         if self._gradient(call) != _DONE:
             raise MemoryError(f"there is no memory for a row of {logits.shape[1]} classes")
+
+    def pixel_sums(self, pixels: Pixels) -> Tensor | None:
+        """`[N, 4, C]`, or None if the target holds a value that it may not."""
+        images, classes, size = pixels.logits.shape
+        shape = images, -(-size // _TILE), _SUMS, classes
+        sums = pixels.logits.new_empty(shape, dtype=torch.float32)
+        return sums.sum(1) if self._over_pixels(False, pixels, sums.data_ptr(), 0, 0) else None
+
+    def pixel_gradient(self, pixels: Pixels, upstream: Tensor) -> Tensor:
+        out, upstream = torch.empty_like(pixels.logits), upstream.contiguous()
+        self._over_pixels(True, pixels, 0, out.data_ptr(), upstream.data_ptr())
+        return out
+
+    def _over_pixels(self, gradient: bool, pixels: Pixels, *places: int) -> bool:
+        logits, target, softmax, ignore_index, ignore_value = pixels
+        kinds = torch.int64, torch.float32, torch.uint8
+        call = _pack_pixels(
+            *logits.shape,
+            logits.data_ptr(),
+            _TYPES[logits.dtype],
+            softmax,
+            *(target.data_ptr() if target.dtype == kind else 0 for kind in kinds),
+            ignore_index,
+            ignore_value,
+            *places,
+            self._parallel,
+            torch.get_num_threads(),
+            self.instruction_set,
+        )
+        status: int = self._pixels[gradient](call)
+        if status == _OUT_OF_MEMORY:
+            raise MemoryError(f"there is no memory for a tile of {logits.shape[1]} classes")
+        return status == _DONE
 
     def _call(
         self, logits: Tensor, targets: RowTargets, statistics: Tensor, *places: float

@@ -120,7 +120,7 @@ def tversky_loss(
     checks.floating("logits", logits)
     dtype, fused = compute_dtype(logits), is_fused(path, logits)
     pixels, given, softmax = masks.read(logits, target, mode, dim, ignore_index, check=fused)
-    size, classes = pixels.shape[:2]
+    classes = pixels.shape[1]
     checks.per_class("weight", weight, classes)
     checks.class_mask(class_mask, classes)
     if given.labels is not None:
@@ -128,16 +128,11 @@ def tversky_loss(
         warn_if_last_axis_fits(logits, dim, rows, weight, class_mask)
 
     padding = None if class_mask is None else ~class_mask
-    totals = sums(pixels, given, softmax, padding, fused)
-    counted = totals.new_full((size, classes), float(pixels.shape[2] > 0))
-    if given.counts is not None:
-        counted = counted * (given.counts.sum(2) > 0)
-    if batch:
-        totals, counted = totals.sum(1), (counted.sum(0) > 0).to(dtype)
-    both, predicted, actual = totals[0], totals[1], totals[2]
-    errors = alpha * (predicted - both) + beta * (actual - both)
+    totals = sums(pixels, given, softmax, padding, ignore_index, fused)
+    both, predicted, actual, counted = (totals.sum(0) if batch else totals).unbind(-2)
+    errors = (predicted * alpha).add(actual, alpha=beta).sub(both, alpha=alpha + beta)
     whole = both + errors + smooth
-    losses = errors / whole.masked_fill(whole == 0, 1)
+    losses, counted = errors / (whole if smooth else whole.masked_fill(whole == 0, 1)), counted > 0
     if weight is not None:
         losses = losses * weight.to(dtype)
     if padding is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,8 +26,8 @@ MODES = ("binary", "multiclass", "multilabel")
 class Masks(NamedTuple):
     """Either `labels`, `[N, K, S]`, with their `shares` unless all are 1; or `dense`, `[N, C, S]`.
 
-    `counts` is `[N, 1, S]` or `[N, C, S]`: how much each logit counts, if not all do wholly.
-    `dense` is relative to it.
+    Once resolved, no value is `ignore_index`, and `counts` is `[N, 1, S]` or `[N, C, S]`: how much
+    each logit counts, if not all do wholly. `dense` is relative to it.
     """
 
     labels: Tensor | None = None
@@ -54,7 +54,7 @@ def read(
 ) -> tuple[Tensor, Masks, bool]:
     """The logits, the target, and whether the classes share a softmax.
 
-    With `check`, a target on the host is read, to refuse bad values and to skip needless masks.
+    With `check`, a target on the host may be read, to refuse bad values.
     """
     check_mode(mode)
     dtype = compute_dtype(logits)
@@ -77,14 +77,48 @@ def read(
             "sigmoid a class, or mode='binary' if there is no axis of classes"
         )
     if given != shape:
-        masks = _labels(target, shape, axis, ignore_index, dtype, check)
+        masks = _labels(target, shape, axis, dtype, check)
     else:
-        parts = elementwise(target, ignore_index, dtype, check, strict=True)
+        parts = _dense(target, ignore_index, dtype, check)
         dense, counts = (None if p is None else _pixels(p.reshape(shape), axis) for p in parts)
-        if counts is not None and mode == "multiclass":
-            counts = counts.amin(1, keepdim=True)
         masks = Masks(dense=dense, counts=counts)
     return _pixels(logits, axis), masks, mode != "multilabel"
+
+
+def resolve(masks: Masks, logits: Tensor, softmax: bool, ignore_index: int, check: bool) -> Masks:
+    """Takes `ignore_index` out of the target. With `check`, it skips masks that are needless."""
+    labels, shares, dense, counts = masks
+    (size, classes, pixels), dtype = logits.shape, compute_dtype(logits)
+    if dense is not None:
+        if counts is None:
+            parts = elementwise(dense, ignore_index, dtype, check, strict=True)
+            dense, counts = (None if each is None else each.reshape(logits.shape) for each in parts)
+        counts = counts.amin(1, keepdim=True) if counts is not None and softmax else counts
+        return Masks(dense=dense, counts=counts)
+    assert labels is not None
+    seen = value_range(labels) if check else None
+    if seen is not None and seen[0] >= 0 and seen[1] < classes and not 0 <= ignore_index < classes:
+        return masks
+    if seen is not None:
+        check_labels("target", labels, classes, ignore_index)
+    by_pixel: Any = [None if t is None else t.permute(0, 2, 1).flatten(0, 1) for t in masks[:2]]
+    rows = skip_ignored(by_pixel[0], by_pixel[1], ignore_index, dtype)
+    assert rows.share is not None
+    share = rows.share.unsqueeze(1)
+    found = rows.labels, share if shares is None else rows.shares, None, share
+    return Masks(*(_by_image(each, size, pixels) for each in found))
+
+
+def _by_image(rows: Tensor | None, size: int, pixels: int) -> Tensor | None:
+    return None if rows is None else rows.reshape(size, pixels, rows.shape[1]).permute(0, 2, 1)
+
+
+def _dense(
+    target: Tensor | Mixed, ignore_index: int, dtype: torch.dtype, check: bool
+) -> tuple[Tensor, Tensor | None]:
+    if isinstance(target, Tensor):
+        return target, None
+    return elementwise(target, ignore_index, dtype, check, strict=True)
 
 
 def _pixels(tensor: Tensor, axis: int) -> Tensor:
@@ -105,36 +139,19 @@ def _binary(
             "each logit. For a logit a class, pass mode='multiclass'"
         )
     flat = shape[0], 1, math.prod(list(shape[1:]))
-    parts = elementwise(target, ignore_index, dtype, check, strict=True)
+    parts = _dense(target, ignore_index, dtype, check)
     dense, counts = (None if each is None else each.reshape(flat) for each in parts)
     return logits.reshape(flat), Masks(dense=dense, counts=counts)
 
 
 def _labels(
-    target: Tensor | Mixed,
-    shape: tuple[int, ...],
-    axis: int,
-    ignore_index: int,
-    dtype: torch.dtype,
-    check: bool,
+    target: Tensor | Mixed, shape: tuple[int, ...], axis: int, dtype: torch.dtype, check: bool
 ) -> Masks:
     if isinstance(target, Tensor) and (target.is_floating_point() or target.dtype == torch.bool):
         target = _whole_numbers(target, check)  # as image pipelines load them
-    classes, pixels = shape[axis], (*shape[:axis], *shape[axis + 1 :])
-    rows = read_target(target, pixels, classes, axis, dtype)
-    assert rows.labels is not None
-    seen = value_range(rows.labels) if check else None
-    if seen is None or seen[0] < 0 or seen[1] >= classes or 0 <= ignore_index < classes:
-        if seen is not None:
-            check_labels("target", rows.labels, classes, ignore_index)
-        rows = skip_ignored(rows.labels, rows.shares, ignore_index, dtype)
-    counts = None if rows.share is None else rows.share.unsqueeze(1)
-    size = math.prod(list(pixels[1:]))
-    labels, shares, counts = (
-        None if each is None else each.reshape(shape[0], size, each.shape[1]).permute(0, 2, 1)
-        for each in (rows.labels, counts if rows.shares is None else rows.shares, counts)
-    )
-    return Masks(labels, shares, counts=counts)
+    pixels = (*shape[:axis], *shape[axis + 1 :])
+    rows = read_target(target, pixels, shape[axis], axis, dtype)
+    return Masks(*(_by_image(each, shape[0], math.prod(list(pixels[1:]))) for each in rows[:2]))
 
 
 def _whole_numbers(target: Tensor, check: bool) -> Tensor:

@@ -1,7 +1,8 @@
-"""The three sums over pixels that the overlap losses are made of, and their gradient by hand."""
+"""The sums over pixels that the overlap losses are made of, and their gradient by hand."""
 
 from __future__ import annotations
 
+import math
 from typing import Any, Iterator
 
 import torch
@@ -9,20 +10,76 @@ from torch import Tensor
 
 from pentad.ipu_losses._core import chunked
 from pentad.ipu_losses._core.paths import compute_dtype, is_learned
-from pentad.ipu_losses._overlap.masks import Masks
+from pentad.ipu_losses._kernels import backends
+from pentad.ipu_losses._kernels.cpp import CppBackend, Pixels
+from pentad.ipu_losses._overlap.masks import Masks, resolve
+from pentad.ipu_losses._torch_compat import has_memory
 
 # `scatter_add` sums one value after another, so in float32 it takes so many pixels at a time.
 _RUN = 512
+_BYTES = torch.uint8, torch.bool
 
 
 def sums(
-    logits: Tensor, masks: Masks, softmax: bool, padding: Tensor | None, fused: bool
+    logits: Tensor,
+    masks: Masks,
+    softmax: bool,
+    padding: Tensor | None,
+    ignore_index: int,
+    fused: bool,
 ) -> Tensor:
-    """`[3, N, C]`: over the pixels, probability times target, probability, and target."""
-    if fused and not is_learned(masks):
-        result: Tensor = _Fused.apply(logits, softmax, padding, *masks)  # type: ignore[no-untyped-call]
+    """`[N, 4, C]`: over the pixels, probability times target, probability, target, and 1."""
+    by_hand, result = fused and not is_learned(masks), None
+    backend = backends.choose(logits.device, logits.dtype) if by_hand and padding is None else None
+    if isinstance(backend, CppBackend):
+        pixels = _for_kernel(logits, masks, softmax, ignore_index)
+        if pixels is not None:
+            result = _Native.apply(backend, masks, *pixels)  # type: ignore[no-untyped-call]
+    if isinstance(result, Tensor):
         return result
-    return _formula(logits, masks, softmax, padding)
+    masks = resolve(masks, logits, softmax, ignore_index, check=fused)
+    if not by_hand:
+        return _formula(logits, masks, softmax, padding)
+    chunkwise: Tensor = _Fused.apply(logits, softmax, padding, *masks)  # type: ignore[no-untyped-call]
+    return chunkwise
+
+
+def _for_kernel(logits: Tensor, masks: Masks, softmax: bool, ignore_index: int) -> Pixels | None:
+    """The arguments of the C++ kernels, if those take such a target and layout."""
+    target = masks.labels if masks.dense is None else masks.dense
+    if target is None or masks.shares is not None or masks.counts is not None:
+        return None
+    if not (logits.is_contiguous() and target.is_cpu and has_memory(logits) and has_memory(target)):
+        return None
+    # As in `elementwise`, a floating-point 0 or 1 is always a probability.
+    value = math.nan if target.is_floating_point() and 0 <= ignore_index <= 1 else ignore_index
+    if masks.dense is not None:
+        target = target.view(torch.uint8) if target.dtype in _BYTES else target.float()
+    return Pixels(logits, target.contiguous(), softmax, ignore_index, value)
+
+
+class _Native(torch.autograd.Function):
+    """Gives None for a target with a bad value, which `resolve` will name."""
+
+    @staticmethod
+    def forward(ctx: Any, backend: CppBackend, masks: Masks, *parts: Any) -> Tensor | None:
+        ctx.save_for_backward(*parts[:2], masks.labels, masks.dense)
+        ctx.backend, ctx.options = backend, parts[2:]
+        return backend.pixel_sums(Pixels(*parts))
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        logits, target, labels, dense = ctx.saved_tensors
+        pixels = Pixels(logits, target, *ctx.options)
+        if chunked.needs_formula(upstream):
+            given = Masks(labels, dense=dense)
+            masks = resolve(given, logits, pixels.softmax, pixels.ignore_index, check=False)
+            gradient = chunked.by_formula(
+                lambda x: _formula(x, masks, pixels.softmax, None), logits, upstream
+            )
+        else:
+            gradient = ctx.backend.pixel_gradient(pixels, upstream)
+        return None, None, gradient, None, None, None, None
 
 
 def _formula(logits: Tensor, masks: Masks, softmax: bool, padding: Tensor | None) -> Tensor:
@@ -41,9 +98,11 @@ def _probabilities(logits: Tensor, softmax: bool, padding: Tensor | None) -> Ten
 def _sums(p: Tensor, masks: Masks) -> Tensor:
     labels, shares, _, counts = masks
     predicted = (p if counts is None else p * counts).sum(2)
+    counted = predicted.new_full((), p.shape[2]) if counts is None else counts.sum(2)
+    counted = counted.expand(predicted.shape)
     if labels is None:
         target = _dense(masks, p.dtype)
-        return torch.stack([(p * target).sum(2), predicted, target.sum(2)])
+        return torch.stack([(p * target).sum(2), predicted, target.sum(2), counted], 1)
     picked = p.gather(1, labels)
     both = picked if shares is None else picked * shares
     target = picked.new_ones(()).expand(picked.shape) if shares is None else shares
@@ -55,7 +114,7 @@ def _sums(p: Tensor, masks: Masks) -> Tensor:
         zeros.scatter_add(2, places, each).reshape(size, labels.shape[1] * runs, classes).sum(1)
         for each in (both, target)
     )
-    return torch.stack([both, predicted, target])
+    return torch.stack([both, predicted, target, counted], 1)
 
 
 def _dense(masks: Masks, dtype: torch.dtype) -> Tensor:
@@ -88,10 +147,10 @@ class _Fused(torch.autograd.Function):
     ) -> Tensor:
         ctx.softmax = softmax
         ctx.save_for_backward(logits, padding, *parts)
-        totals = logits.new_zeros(3, *logits.shape[:2], dtype=compute_dtype(logits))
+        totals = logits.new_zeros(logits.shape[0], 4, logits.shape[1], dtype=compute_dtype(logits))
         for index in _chunks(logits):
             masks = Masks(*parts).part(index)
-            totals[:, index[0]] += _sums(_counted(logits[index], masks, softmax, padding), masks)
+            totals[index[0]] += _sums(_counted(logits[index], masks, softmax, padding), masks)
         return totals
 
     @staticmethod
@@ -106,7 +165,7 @@ class _Fused(torch.autograd.Function):
             for index in _chunks(logits):
                 masks = Masks(*parts).part(index)
                 p = _counted(logits[index], masks, ctx.softmax, padding)
-                slope = _slope(p, masks, *upstream[:2, index[0], :, None])
+                slope = _slope(p, masks, *upstream[index[0], :2, :, None].unbind(1))
                 total = slope.sum(1, keepdim=True) if ctx.softmax else slope
                 torch.addcmul(slope, p, total, value=-1, out=gradient[index])
         return (gradient, *[None] * (2 + len(parts)))

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from pentad.ipu_losses._torch_compat import has_memory, has_output_hooks
+from pentad.ipu_losses._torch_compat import has_memory, has_output_hooks, is_compiling
 from pentad.ipu_losses._transformers.lazy_logits import CannotFuse, LazyLogits
 
 _Model = TypeVar("_Model", bound=nn.Module)
@@ -111,8 +111,11 @@ class _FusedForward:
 def _without_logits(
     model: nn.Module, forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    head = _head(model)
+    deferral = _Deferral(head)
     try:
-        with _deferred(_head(model)) as deferral:
+        # The mode slows every operator that runs under it, but not one that is compiled.
+        with deferral if is_compiling() else _during_calls(head, deferral):
             output = forward(*args, **kwargs)
         if not deferral.layers:
             raise CannotFuse("its logits do not come from F.linear in its output embeddings")
@@ -124,9 +127,8 @@ def _without_logits(
 
 
 @contextlib.contextmanager
-def _deferred(head: nn.Module) -> Iterator[_Deferral]:
+def _during_calls(head: nn.Module, deferral: _Deferral) -> Iterator[None]:
     previous, forward = vars(head).get("forward"), head.forward
-    deferral = _Deferral(head)
 
     def deferring(*args: Any, **kwargs: Any) -> Any:
         with deferral:
@@ -134,7 +136,7 @@ def _deferred(head: nn.Module) -> Iterator[_Deferral]:
 
     head.forward = deferring
     try:
-        yield deferral
+        yield
     finally:
         _set_forward(head, previous)
 
@@ -146,8 +148,13 @@ class _Deferral(TorchFunctionMode):
         super().__init__()
         self.layers = 0
         self.classes = head.weight.shape[0]
+        self.only = list(head.parameters()) if is_compiling() else None
         # A hook may free the weights when the head returns, as FSDP's and offloading do.
         self.copies = any(has_output_hooks(m) or "forward" in vars(m) for m in head.modules())
+
+    def _is_heads(self, matrix: Tensor) -> bool:
+        known = self.only is None or any(matrix is each for each in self.only)
+        return known and matrix.shape[0] == self.classes
 
     def __torch_function__(
         self,
@@ -156,7 +163,7 @@ class _Deferral(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is not F.linear or args[1].shape[0] != self.classes:
+        if func is not F.linear or not self._is_heads(args[1]):
             return func(*args, **(kwargs or {}))
         hidden, matrix = args[:2]
         bias = args[2] if len(args) > 2 else (kwargs or {}).get("bias")

@@ -9,11 +9,22 @@ from __future__ import annotations
 from typing import Any, Callable, NamedTuple, NoReturn
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pentad.ipu_losses._fused_linear.losses import linear_cross_entropy
 
-_FUNCTIONS = ("add", "cross_entropy", "div", "mul", "reshape", "tanh")
+# torch's functions that have a method here. With a tensor first, `+` and `*` arrive as its methods.
+_METHODS: dict[Any, str] = {
+    F.cross_entropy: "cross_entropy",
+    Tensor.add: "add",
+    Tensor.mul: "mul",
+    torch.add: "add",
+    torch.div: "div",
+    torch.mul: "mul",
+    torch.reshape: "reshape",
+    torch.tanh: "tanh",
+}
 
 
 class CannotFuse(ValueError):
@@ -46,11 +57,11 @@ class LazyLogits(_Operands):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        name = function.__name__.strip("_")
+        name = _METHODS.get(function)
         if name in ("add", "mul") and not kwargs and isinstance(args[1], LazyLogits):
             args = args[::-1]
-        if name not in _FUNCTIONS or not args or not isinstance(args[0], LazyLogits):
-            _refuse(name)
+        if name is None or not args or not isinstance(args[0], LazyLogits):
+            _refuse(function.__name__)
         return getattr(args[0], name)(*args[1:], **(kwargs or {}))
 
     def __getattr__(self, name: str) -> Any:

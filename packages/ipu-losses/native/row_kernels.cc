@@ -4,8 +4,6 @@
 
 #include "simd.h"
 
-#define INLINED __attribute__((always_inline))
-
 namespace {
 
 // Sums move from float32 lanes to a double after so many classes, which bounds their error.
