@@ -138,6 +138,39 @@ def masks(layout, *shape, ignore=None):
     return draw
 
 
+def summaries(rng, n):
+    def summary():
+        return "\n".join(
+            _sentence(rng) + rng.choice([" running", " runs"]) for _ in range(rng.integers(1, 4))
+        )
+
+    return {
+        "preds": [summary() for _ in range(n)],
+        "target": [[summary(), summary()] for _ in range(n)],
+    }
+
+
+def answers(rng, n):
+    drawn = text(2)(rng, n)
+    return {
+        "preds": [{"id": x, "prediction_text": x} for x in drawn["preds"]],
+        "target": [{"id": x, "answers": {"text": y}} for x, y in zip(*drawn.values(), strict=True)],
+    }
+
+
+def tags(prefixes):
+    choices = ["O", *(f"{prefix}-{kind}" for prefix in prefixes for kind in ("PER", "A-B"))]
+
+    def draw(rng, n):
+        target = [rng.choice(choices, rng.integers(1, 7)).tolist() for _ in range(n)]
+        preds = [
+            [x if rng.random() < 0.7 else str(rng.choice(choices)) for x in row] for row in target
+        ]
+        return {"preds": preds, "target": target}
+
+    return draw
+
+
 def take(batch, rows):
     rows = np.asarray(rows, int)
     return {k: [x[r] for r in rows] if isinstance(x, list) else x[rows] for k, x in batch.items()}

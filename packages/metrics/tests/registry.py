@@ -10,7 +10,7 @@ import oracles as o
 import torch
 from data import CLASSES, LABELS
 from optional import sk, stats
-from oracles import detection, segmentation
+from oracles import detection, segmentation, text
 from subclasses import pinball_loss
 
 import pentad.metrics as pm
@@ -262,6 +262,24 @@ segment(
     distance_metric="chessboard",
     empty_distance=math.nan,
 )
+
+add(pm.MatchErrorRate, data.text(), o.error_rate("mer"), "objects")
+add(pm.WordInfoLost, data.text(), o.error_rate("wil"), "objects")
+add(pm.WordInfoPreserved, data.text(), o.error_rate("wip"), "objects")
+add(pm.EditDistance, data.text(), text.edit_distance, "objects", substitution_cost=2)
+add(pm.CHRFScore, data.text(2), text.corpus("CHRF", word_order=2), "objects")
+add(
+    pm.TranslationEditRate,
+    data.text(2),
+    text.corpus("TER", normalized=True),
+    "objects",
+    normalize=True,
+)
+add(pm.ROUGEScore, data.summaries, text.rouge_means, "objects", use_stemmer=True)
+add(pm.SQuAD, data.answers, text.answers, "objects")
+add(pm.EntityF1Score, data.tags("BIES"), text.entities("f1_score"), "objects", average="macro")
+add(pm.EntityPrecision, data.tags("BI"), text.entities("precision_score"), "objects", strict=True)
+add(pm.EntityRecall, data.tags("BI"), text.entities("recall_score"), "objects", average="weighted")
 
 
 def tensors(batch, device="cpu"):

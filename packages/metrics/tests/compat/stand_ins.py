@@ -41,3 +41,8 @@ def install(monkeypatch):
     )
     ops.box_convert = _box_convert
     monkeypatch.setitem(sys.modules, ops.__name__, ops)
+    if importlib.util.find_spec("nltk"):
+        monkeypatch.setattr("nltk.sent_tokenize", str.splitlines)
+        monkeypatch.setattr(
+            "torchmetrics.functional.text.rouge._ensure_nltk_punkt_is_downloaded", list
+        )

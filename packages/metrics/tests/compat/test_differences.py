@@ -12,6 +12,7 @@ from twins import find, libraries
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
 BOX = {"boxes": t([[0.0, 0, 4, 4]]), "labels": t([1]), "scores": t([1.0])}
+LETTERS = "".join(map(chr, range(200, 280)))
 PAGE = Path(__file__).parents[4] / "docs" / "metrics" / "from-torchmetrics.md"
 NAN, C = math.nan, "classification."
 IMAGES = torch.ones(1, 1, 12, 12), torch.ones(1, 1, 12, 12)
@@ -101,6 +102,14 @@ VALUES = {
         3,
         10**0.5,
     ),
+    "empty prediction": ("text.TranslationEditRate", {}, [([""], [["a b"]])], 1, 0),
+    "long strings": (
+        "text.EditDistance",
+        {},
+        [(["a" * 30 + LETTERS], [LETTERS + "c" * 30])],
+        60,
+        110,
+    ),
 }
 # A row's name: calls that work there, and raise here.
 REFUSED = {
@@ -134,6 +143,7 @@ OTHERS = [
     "setting an option",
     "plots",
     "COCO's extras",
+    "WIP's direction",
 ]
 
 
@@ -231,6 +241,13 @@ def test_cocos_extras():
     ours, theirs = (find(x, MAP)(extended_summary=True) for x in libraries())
     assert theirs([BOX], [BOX]).keys() - ours([BOX], [BOX]).keys() == {"ious"}
     assert not hasattr(ours, "tm_to_coco")
+
+
+def test_wips_direction():
+    assert [find(x, "text.WordInfoPreserved").higher_is_better for x in libraries()] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside the package")

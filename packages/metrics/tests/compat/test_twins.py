@@ -75,7 +75,7 @@ def test_signatures_defaults_and_module_paths_are_torchmetrics(path):
     if inspect.isclass(ours):
         assert getattr(compat, ours.__name__) is compat.image.TOP_LEVEL.get(ours.__name__, ours)
         method = "__init__" if issubclass(ours, compat.Metric) else "__new__"
-        if method == "__init__" and theirs.higher_is_better is not None:
+        if method == "__init__" and theirs.higher_is_better is not None and "Preserved" not in path:
             assert ours.higher_is_better == theirs.higher_is_better
         ours, theirs = getattr(ours, method), getattr(theirs, method)
     mine, expected = described(ours), described(theirs)

@@ -389,3 +389,44 @@ add(
     distance_metric=["euclidean", "chessboard", "taxicab"],
     spacing=[[2.0, 3.0]],
 )
+
+
+def answers():
+    preds, target = data.answers(np.random.default_rng(0), N).values()
+    return tuple([x | {"id": str(i)} for i, x in enumerate(side)] for side in (preds, target))
+
+
+def summaries():
+    return tuple(data.summaries(np.random.default_rng(0), 8).values())
+
+
+def few_references():
+    preds, target = references()
+    return [f"{each} a" for each in preds[:12]], target[:12]
+
+
+for name in ("MatchErrorRate", "WordInfoLost", "WordInfoPreserved"):
+    add(f"text.{name}", [sentences])
+add("text.EditDistance", [sentences], substitution_cost=[0, 1, 3], reduction=["mean"])
+add("text.EditDistance", [sentences], reduction=["sum", None])
+add("text.SQuAD", [answers])
+add("text.CHRFScore", [few_references], return_sentence_level_score=FLAG)
+add(
+    "text.CHRFScore",
+    [few_references],
+    n_char_order=[2],
+    n_word_order=[0],
+    beta=[1.0],
+    lowercase=[True],
+    whitespace=[True],
+)
+add("text.TranslationEditRate", [few_references], return_sentence_level_score=FLAG)
+add(
+    "text.TranslationEditRate",
+    [few_references],
+    normalize=[True],
+    no_punctuation=FLAG,
+    lowercase=[False],
+)
+add("text.ROUGEScore", [summaries], use_stemmer=FLAG, accumulate=["best", "avg"])
+add("text.ROUGEScore", [summaries], normalizer=[str.upper], tokenizer=[list], rouge_keys=["rouge3"])

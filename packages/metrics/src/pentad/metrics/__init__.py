@@ -61,8 +61,19 @@ from pentad.metrics._retrieval._top_k import (
 from pentad.metrics._segmentation._overlaps import GeneralizedDiceScore, MeanDice, MeanIoU
 from pentad.metrics._segmentation._surfaces import AverageSurfaceDistance, HausdorffDistance
 from pentad.metrics._text._bleu import BLEUScore
+from pentad.metrics._text._chrf import CHRFScore
+from pentad.metrics._text._entities import EntityF1Score, EntityPrecision, EntityRecall
 from pentad.metrics._text._error_rates import CharErrorRate, WordErrorRate
 from pentad.metrics._text._perplexity import Perplexity
+from pentad.metrics._text._rouge import ROUGEScore
+from pentad.metrics._text._squad import SQuAD
+from pentad.metrics._text._ter import TranslationEditRate
+from pentad.metrics._text._word_measures import (
+    EditDistance,
+    MatchErrorRate,
+    WordInfoLost,
+    WordInfoPreserved,
+)
 from pentad.metrics._wrappers._bootstrap import Bootstrap
 from pentad.metrics._wrappers._collection import MetricCollection
 from pentad.metrics._wrappers._sliced import Sliced
@@ -76,6 +87,7 @@ __all__ = [
     "BLEUScore",
     "Bootstrap",
     "BrierScore",
+    "CHRFScore",
     "CalibrationError",
     "CharErrorRate",
     "CohenKappa",
@@ -84,6 +96,10 @@ __all__ = [
     "CosineSimilarity",
     "DiceScore",
     "DistanceIntersectionOverUnion",
+    "EditDistance",
+    "EntityF1Score",
+    "EntityPrecision",
+    "EntityRecall",
     "EvalSampler",
     "ExactMatch",
     "ExplainedVariance",
@@ -97,6 +113,7 @@ __all__ = [
     "IntersectionOverUnion",
     "JaccardIndex",
     "LogLoss",
+    "MatchErrorRate",
     "MatthewsCorrCoef",
     "MaxMetric",
     "MeanAbsoluteError",
@@ -119,6 +136,7 @@ __all__ = [
     "Precision",
     "PrecisionRecallCurve",
     "R2Score",
+    "ROUGEScore",
     "Recall",
     "RetrievalHitRate",
     "RetrievalMAP",
@@ -128,6 +146,7 @@ __all__ = [
     "RetrievalRecall",
     "RootMeanSquaredError",
     "RootMeanSquaredLogError",
+    "SQuAD",
     "SklearnMetric",
     "Sliced",
     "SpearmanCorrCoef",
@@ -135,8 +154,11 @@ __all__ = [
     "StructuralSimilarityIndexMeasure",
     "SumMetric",
     "TensorMetric",
+    "TranslationEditRate",
     "UndefinedMetricWarning",
     "WordErrorRate",
+    "WordInfoLost",
+    "WordInfoPreserved",
     "for_lightning",
     "for_trainer",
 ]

@@ -62,8 +62,19 @@ from pentad.metrics._retrieval._top_k import (
 from pentad.metrics._segmentation._overlaps import generalized_dice_score, mean_dice, mean_iou
 from pentad.metrics._segmentation._surfaces import average_surface_distance, hausdorff_distance
 from pentad.metrics._text._bleu import bleu_score
+from pentad.metrics._text._chrf import chrf_score
+from pentad.metrics._text._entities import entity_f1_score, entity_precision, entity_recall
 from pentad.metrics._text._error_rates import char_error_rate, word_error_rate
 from pentad.metrics._text._perplexity import perplexity
+from pentad.metrics._text._rouge import rouge_score
+from pentad.metrics._text._squad import squad
+from pentad.metrics._text._ter import translation_edit_rate
+from pentad.metrics._text._word_measures import (
+    edit_distance,
+    match_error_rate,
+    word_information_lost,
+    word_information_preserved,
+)
 
 # The names that TorchMetrics has for these two.
 retrieval_average_precision, retrieval_reciprocal_rank = retrieval_map, retrieval_mrr
@@ -77,13 +88,18 @@ __all__ = [
     "brier_score",
     "calibration_error",
     "char_error_rate",
+    "chrf_score",
     "cohen_kappa",
     "complete_intersection_over_union",
     "confusion_matrix",
     "cosine_similarity",
     "dice_score",
     "distance_intersection_over_union",
+    "edit_distance",
     "embedding_similarity",
+    "entity_f1_score",
+    "entity_precision",
+    "entity_recall",
     "exact_match",
     "explained_variance",
     "f1_score",
@@ -96,6 +112,7 @@ __all__ = [
     "intersection_over_union",
     "jaccard_index",
     "log_loss",
+    "match_error_rate",
     "matthews_corrcoef",
     "max_metric",
     "mean_absolute_error",
@@ -127,10 +144,15 @@ __all__ = [
     "roc",
     "root_mean_squared_error",
     "root_mean_squared_log_error",
+    "rouge_score",
     "sklearn_metric",
     "spearman_corrcoef",
     "specificity",
+    "squad",
     "structural_similarity_index_measure",
     "sum_metric",
+    "translation_edit_rate",
     "word_error_rate",
+    "word_information_lost",
+    "word_information_preserved",
 ]

@@ -48,6 +48,11 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
 
 
+def name_of(function: Any) -> str | None:
+    """What stands for a function in a key: the same in every process."""
+    return None if function is None else getattr(function, "__qualname__", type(function).__name__)
+
+
 class CatalogueMetric(FixedOptions, TensorMetric):
     """A metric whose `forward` checks its own arguments, and returns fresh, detached statistics.
 

@@ -5,10 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-import re
-from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import pairwise
 from typing import Any, Literal, Unpack
 
 import torch
@@ -18,50 +15,8 @@ from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
-from pentad.metrics._core._undefined import warn
-from pentad.metrics._text._sentences import sentences, string
-
-# What NIST's mteval-v13a does, in its order: markup is undone; ASCII symbols stand alone, but for
-# the apostrophe; a period or a comma does unless it is between digits; a hyphen does after a digit.
-_MARKUP = {"<skipped>": "", "-\n": "", "&quot;": '"', "&amp;": "&", "&lt;": "<", "&gt;": ">"}
-_SYMBOLS = str.maketrans({symbol: f" {symbol} " for symbol in '!"#$%&()*+/:;<=>?@[\\]^_`{|}~'})
-_NEAR_DIGITS = (
-    (re.compile(r"([^0-9])([.,])"), r"\1 \2 "),
-    (re.compile(r"([.,])([^0-9])"), r" \1 \2"),
-    (re.compile(r"(?<=[0-9])-"), " - "),
-)
-_LAYOUTS = (
-    "For sacreBLEU's layout, a list of reference streams with one entry a sentence each, pass "
-    "layout='by_stream'; for a list of references for each sentence, layout='by_sentence'"
-)
-
-
-def _listed(references: Any) -> Any:
-    is_several = isinstance(references, Iterable) and not isinstance(references, str)
-    return list(references) if is_several else references
-
-
-def _transposed(streams: list[list[Any]]) -> list[list[Any]]:
-    """In a stream, None stands for a sentence that has fewer references than others."""
-    return [[x for x in each if x is not None] for each in zip(*streams, strict=True)]
-
-
-def _overlap(preds: Iterable[Any], target: Iterable[Any]) -> int:
-    """How many pairs of letters the sentences share with their references, in any script."""
-    return sum(
-        len(set(pairwise(str(sentence))) & set(pairwise(str(reference))))
-        for sentence, references in zip(preds, target, strict=True)
-        for reference in references
-    )
-
-
-def _tokenize_13a(text: str) -> list[str]:
-    for markup, plain in _MARKUP.items():
-        text = text.replace(markup, plain)
-    text = f" {text} ".translate(_SYMBOLS)
-    for pattern, spaced in _NEAR_DIGITS:
-        text = pattern.sub(spaced, text)
-    return text.split()
+from pentad.metrics._text._sentences import Layout, with_references
+from pentad.metrics._text._tokens import ngrams, tokenize_13a
 
 
 class BLEUScore(CatalogueMetric):
@@ -95,7 +50,7 @@ class BLEUScore(CatalogueMetric):
         *,
         tokenize: Literal["13a", "none", "char"] = "13a",
         lowercase: bool = False,
-        layout: Literal["by_sentence", "by_stream"] | None = None,
+        layout: Layout = None,
         **options: Unpack[Options],
     ) -> None:
         orders = _inputs.integer("n_gram", n_gram, 1)
@@ -116,7 +71,7 @@ class BLEUScore(CatalogueMetric):
     def _tokens(self, text: str) -> list[str]:
         text = (text.lower() if self._lowercase else text).rstrip()
         if self._tokenize == "13a":
-            return _tokenize_13a(text)
+            return tokenize_13a(text)
         return text.split() if self._tokenize == "none" else list("".join(text.split()))
 
     def forward(
@@ -125,36 +80,16 @@ class BLEUScore(CatalogueMetric):
         target: Iterable[str | Iterable[str]],
         weight: Data | None = None,
     ) -> Statistics:
-        preds = preds if isinstance(preds, str) else list(preds)
-        given: Any = target if isinstance(target, str) else [_listed(each) for each in target]
-        size = 1 if isinstance(preds, str) else len(preds)
-        fits_streams = all(isinstance(x, list) and len(x) == size for x in given) and bool(given)
-        if self._layout == "by_stream":
-            if not fits_streams:
-                raise ValueError(f"layout='by_stream' needs lists of {size} references in target")
-            given = _transposed(given)
-        elif fits_streams and len(given) != size:
-            raise ValueError(f"preds has {size} sentences, but target has {len(given)}. {_LAYOUTS}")
-        rows, shares = self._rows(preds, given, weight)
-        # A square table could be either. It is read by sentence, whatever it holds.
-        is_ambiguous = self._layout is None and fits_streams and size > 1
-        if is_ambiguous and _overlap(preds, zip(*given, strict=True)) > _overlap(preds, given):
-            warn(f"the references fit better when transposed. {_LAYOUTS}", UserWarning)
+        rows, shares = [], []
+        for sentence, truth, share in with_references(
+            preds, target, weight, self.validate, self._layout
+        ):
+            rows.append(self._count(self._tokens(sentence), list(map(self._tokens, truth))))
+            shares.append(float(share))
         if not rows:
             return ()
         sums = [sum(map(operator.mul, column, shares)) for column in zip(*rows, strict=True)]
         return (torch.tensor(sums, dtype=torch.float64),)
-
-    def _rows(self, preds: Any, target: Any, weight: Data | None) -> tuple[list[Any], list[float]]:
-        rows, shares = [], []
-        for sentence, truth, share in sentences(preds, target, weight, self.validate):
-            texts = [truth] if isinstance(truth, str) else list(truth)
-            if not texts:
-                raise ValueError(f"target has no reference for the sentence {sentence!r}")
-            references = [self._tokens(string("target", text)) for text in texts]
-            rows.append(self._count(self._tokens(sentence), references))
-            shares.append(float(share))
-        return rows, shares
 
     def _check_layout(self, statistics: Statistics) -> None:
         _layout.check(statistics, _layout.Leaf((1 + 2 * len(self._shares),)))
@@ -166,8 +101,8 @@ class BLEUScore(CatalogueMetric):
         lengths = lengths if self._like_torchmetrics else sorted(lengths)
         counts = [min(lengths, key=lambda length: abs(length - len(words)))]
         for order in range(1, len(self._shares) + 1):
-            allowed = functools.reduce(operator.or_, (_ngrams(each, order) for each in references))
-            counts += [(_ngrams(words, order) & allowed).total(), max(0, len(words) - order + 1)]
+            allowed = functools.reduce(operator.or_, (ngrams(each, order) for each in references))
+            counts += [(ngrams(words, order) & allowed).total(), max(0, len(words) - order + 1)]
         return counts
 
     def _value(self, *statistics: Any) -> Any:
@@ -187,10 +122,6 @@ class BLEUScore(CatalogueMetric):
         return math.exp(log_score)
 
 
-def _ngrams(words: list[str], order: int) -> Counter[tuple[str, ...]]:
-    return Counter(zip(*(words[start:] for start in range(order)), strict=False))
-
-
 def bleu_score(
     preds: str | Iterable[str],
     target: Iterable[str | Iterable[str]],
@@ -200,7 +131,7 @@ def bleu_score(
     *,
     tokenize: Literal["13a", "none", "char"] = "13a",
     lowercase: bool = False,
-    layout: Literal["by_sentence", "by_stream"] | None = None,
+    layout: Layout = None,
     weight: Data | None = None,
     validate: bool = True,
 ) -> Tensor:

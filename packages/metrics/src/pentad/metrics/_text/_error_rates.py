@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import re
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar, Unpack
 
@@ -14,8 +13,9 @@ from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._core._undefined import undefined
-from pentad.metrics._text._edit_distance import edit_distance
-from pentad.metrics._text._sentences import sentences, string
+from pentad.metrics._text._edit_distance import levenshtein
+from pentad.metrics._text._sentences import with_one_reference
+from pentad.metrics._text._tokens import spoken_words
 
 
 class _ErrorRate(CatalogueMetric):
@@ -34,11 +34,9 @@ class _ErrorRate(CatalogueMetric):
         errors: float = 0
         length: float = 0
         samples = 0
-        for sentence, truth, share in sentences(preds, target, weight, self.validate):
-            if isinstance(preds, str) and isinstance(truth, list) and len(truth) == 1:
-                (truth,) = truth
-            reference = self._tokens(string("target", truth))
-            errors += share * edit_distance(reference, self._tokens(sentence))
+        for sentence, truth, share in with_one_reference(preds, target, weight, self.validate):
+            reference = self._tokens(truth)
+            errors += share * levenshtein(reference, self._tokens(sentence))
             length, samples = length + share * len(reference), samples + 1
         return (errors, length) if samples else ()
 
@@ -65,9 +63,7 @@ class WordErrorRate(_ErrorRate):
     _statistics = "word errors"
 
     def _tokens(self, text: str) -> Sequence[str]:
-        if self._like_torchmetrics:
-            return text.split()
-        return [word for word in re.split(r"\s\s+| ", text.strip()) if word]
+        return text.split() if self._like_torchmetrics else spoken_words(text)
 
 
 class CharErrorRate(_ErrorRate):
