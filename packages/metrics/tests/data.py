@@ -40,6 +40,10 @@ def classification(task, kind="probs", extra=(), ignore=None):
     return draw
 
 
+def in_groups(rng, n):
+    return classification("binary")(rng, n) | {"groups": rng.integers(2, size=n)}
+
+
 def reals(*shape, low=-8, high=8):
     return lambda rng, n: {k: _grid(rng, (n, *shape), low, high) for k in ("preds", "target")}
 

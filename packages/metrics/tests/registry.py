@@ -10,7 +10,7 @@ import oracles as o
 import torch
 from data import CLASSES, LABELS
 from optional import sk, stats
-from oracles import detection, segmentation, text
+from oracles import classification, detection, segmentation, text
 from subclasses import pinball_loss
 
 import pentad.metrics as pm
@@ -280,6 +280,33 @@ add(pm.SQuAD, data.answers, text.answers, "objects")
 add(pm.EntityF1Score, data.tags("BIES"), text.entities("f1_score"), "objects", average="macro")
 add(pm.EntityPrecision, data.tags("BI"), text.entities("precision_score"), "objects", strict=True)
 add(pm.EntityRecall, data.tags("BI"), text.entities("recall_score"), "objects", average="weighted")
+
+classify(pm.StatScores, classification.stat_scores, "multiclass", average=None)
+classify(pm.NegativePredictiveValue, classification.negative_predictive_value, "binary")
+add(
+    pm.HingeLoss,
+    data.classification("multiclass", "logits"),
+    classification.hinge,
+    task="multiclass",
+    num_classes=CLASSES,
+)
+add(pm.HingeLoss, data.classification("binary", "logits"), classification.hinge, task="binary")
+classify(pm.EER, classification.equal_error_rate, "binary", "logits")
+for cls, free, bounded, option, task in (
+    (pm.RecallAtFixedPrecision, "recall", "precision", "min_precision", "binary"),
+    (pm.PrecisionAtFixedRecall, "precision", "recall", "min_recall", "multiclass"),
+    (pm.SensitivityAtSpecificity, "recall", "specificity", "min_specificity", "multilabel"),
+    (pm.SpecificityAtSensitivity, "specificity", "recall", "min_sensitivity", "binary"),
+):
+    classify(cls, classification.best_point(free, bounded, 0.6), task, **{option: 0.6})
+for cls, function in (
+    (pm.MultilabelCoverageError, sk.coverage_error),
+    (pm.MultilabelRankingAveragePrecision, sk.label_ranking_average_precision_score),
+    (pm.MultilabelRankingLoss, sk.label_ranking_loss),
+):
+    add(cls, data.classification("multilabel", "logits"), o.regression(function), num_labels=LABELS)
+add(pm.BinaryGroupStatRates, data.in_groups, classification.group_rates, num_groups=2)
+add(pm.BinaryFairness, data.in_groups, classification.fairness, num_groups=2)
 
 
 def tensors(batch, device="cpu"):

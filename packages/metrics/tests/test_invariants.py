@@ -136,7 +136,10 @@ def test_neither_the_graph_nor_the_callers_buffers_are_kept(case):
 @every_case
 def test_no_samples_give_nan_and_a_warning_unless_the_value_is_a_sum(case):
     _, batch = draw(case, 5, weights=[0])
-    is_sum = case.cls in (pm.ConfusionMatrix, pm.SumMetric) or "sum" in case.options.values()
+    is_sum = (
+        case.cls in (pm.ConfusionMatrix, pm.StatScores, pm.SumMetric)
+        or "sum" in case.options.values()
+    )
     for batches in ([], [data.take(batch, [])], [batch]):
         if is_sum:
             assert not total(case, *batches).any()
@@ -234,8 +237,9 @@ def test_statistics_are_wide_and_grow_only_if_every_score_is_needed(case):
         assert {leaf.dtype for leaf in leaves} <= {torch.float64, torch.int64}
         sizes.append(sum(leaf.numel() for leaf in leaves))
     names = ("ROC", "Curve", "AveragePrecision", "Spearman", "Retrieval", "GroupAUC", "Sklearn")
+    names += ("EER", "AtFixed", "yAtS")
     keeps = any(name in str(case) for name in names) and case.options.get("exact", True)
-    keeps = keeps and "thresholds" not in case.options
+    keeps = keeps and "thresholds" not in case.options and "Multilabel" not in str(case)
     if "grows" in case.traits:
         assert sizes[0] < sizes[1] <= 2 * sizes[0]
     else:

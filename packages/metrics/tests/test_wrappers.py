@@ -100,7 +100,9 @@ def test_a_slice_is_the_metric_of_its_rows(case):
     batch["weight"] = case.weights(rng, batch, [1, 2.5])
     metric = pm.Sliced(case.build())
     for rows in np.split(np.arange(12), [1, 1, 7]):
-        metric.update(**tensors(data.take(batch, rows)), groups=groups[rows])
+        part = tensors(data.take(batch, rows))
+        weight = part.pop("weight")
+        metric.update(*part.values(), weight=weight, groups=groups[rows])
     expected = {g: case.build()(**data.take(batch, np.flatnonzero(groups == g))) for g in "ab"}
     assert_same(metric.value(), expected)
 

@@ -110,6 +110,27 @@ VALUES = {
         60,
         110,
     ),
+    "tied labels": (
+        C + "MultilabelRankingLoss",
+        {"num_labels": 2},
+        [(t([[0.5, 0.5]]), t([[0, 1]]))],
+        1,
+        0,
+    ),
+    "ignored label": (
+        C + "MultilabelCoverageError",
+        {"num_labels": 2, "ignore_index": -1},
+        [(t([[0.9, 0.1]]), t([[1, -1]]))],
+        1,
+        2,
+    ),
+    "stat scores by sample": (
+        C + "MultilabelStatScores",
+        {"num_labels": 2, "average": "weighted", "multidim_average": "samplewise"},
+        [(torch.ones(2, 2, 1).long(),) * 2],
+        1,
+        0.5,
+    ),
 }
 # A row's name: calls that work there, and raise here.
 REFUSED = {
@@ -143,7 +164,7 @@ OTHERS = [
     "setting an option",
     "plots",
     "COCO's extras",
-    "WIP's direction",
+    "direction",
 ]
 
 
@@ -163,7 +184,7 @@ def absent_libraries(monkeypatch):
 @pytest.mark.parametrize("row", VALUES)
 def test_a_value_differs_as_the_manual_says(row):
     *case, ours, theirs = VALUES[row]
-    found = [value(library, *case).item() for library in libraries()]
+    found = [value(library, *case).flatten()[0].item() for library in libraries()]
     assert found == pytest.approx([ours, theirs], nan_ok=True, rel=1e-5)
 
 
@@ -243,7 +264,9 @@ def test_cocos_extras():
     assert not hasattr(ours, "tm_to_coco")
 
 
-def test_wips_direction():
+def test_directions():
+    assert find(libraries()[0], C + "BinaryGroupStatRates").higher_is_better is None
+    assert [find(x, C + "BinaryFairness").higher_is_better for x in libraries()] == [True, False]
     assert [find(x, "text.WordInfoPreserved").higher_is_better for x in libraries()] == [
         True,
         False,

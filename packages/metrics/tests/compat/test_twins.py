@@ -3,6 +3,7 @@
 import copy
 import inspect
 import pickle
+import re
 
 import pytest
 import stand_ins
@@ -75,12 +76,30 @@ def test_signatures_defaults_and_module_paths_are_torchmetrics(path):
     if inspect.isclass(ours):
         assert getattr(compat, ours.__name__) is compat.image.TOP_LEVEL.get(ours.__name__, ours)
         method = "__init__" if issubclass(ours, compat.Metric) else "__new__"
-        if method == "__init__" and theirs.higher_is_better is not None and "Preserved" not in path:
+        if (
+            method == "__init__"
+            and theirs.higher_is_better is not None
+            and not re.search("Preserved|Fairness|GroupStat", path)
+        ):
             assert ours.higher_is_better == theirs.higher_is_better
         ours, theirs = getattr(ours, method), getattr(theirs, method)
     mine, expected = described(ours), described(theirs)
     # Some of its classes take this last one through **kwargs.
     assert mine in (expected, [*expected, ("zero_division", 0)])
+
+
+def test_the_functions_of_fairness_are_torchmetrics():
+    def program(library):
+        preds, target, groups = batch
+        functions = find(library, "functional.classification")
+        return [
+            functions.binary_fairness(preds, target, groups),
+            functions.demographic_parity(preds, groups),
+            functions.equal_opportunity(preds, target, groups, 0.3),
+        ]
+
+    batch = next(twin for twin in TWINS if "Fairness" in twin.path).batch()
+    assert_same(*map(program, libraries()))
 
 
 def own_metrics(library):

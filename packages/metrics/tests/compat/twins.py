@@ -85,6 +85,7 @@ RATIOS = [
     "Recall",
     "Specificity",
     "HammingDistance",
+    "NegativePredictiveValue",
     "F1Score",
     "FBetaScore",
 ]
@@ -100,13 +101,33 @@ for task, size in {
     average = {} if task == "binary" else {"average": AVERAGES}
     decision = {"top_k": [2]} if task == "multiclass" else {"threshold": [0.3]}
     samplewise = {"multidim_average": ["samplewise"]}
-    for name in RATIOS:
+    for name in [*RATIOS, "StatScores"]:
         own = size | average | ({"beta": [2.0]} if name == "FBetaScore" else {})
         add(prefix + name, every, **own)
         add(prefix + name, scores[:1], **own, **decision)
         add(prefix + name, masked, **own, **ignore)
-        add(prefix + name, scores[1:], **own, **samplewise)
+        by_sample = (
+            own | {"average": ["micro", None]}
+            if prefix + name == "classification.MultilabelStatScores"
+            else own
+        )
+        add(prefix + name, scores[1:], **by_sample, **samplewise)
         add(f"classification.{name}", scores[:1], task=[task], **size)
+    for name, bound in {
+        "RecallAtFixedPrecision": "min_precision",
+        "PrecisionAtFixedRecall": "min_recall",
+        "SensitivityAtSpecificity": "min_specificity",
+        "SpecificityAtSensitivity": "min_sensitivity",
+    }.items():
+        add(
+            prefix + name,
+            [scores[0], *masked],
+            **size,
+            **ignore,
+            thresholds=[None, 9],
+            **{bound: [0.37, 0.93]},
+        )
+        add(f"classification.{name}", scores[:1], task=[task], **size, **{bound: [0.37]})
     for name in ("Precision", "Recall", "F1Score"):
         add(prefix + name, scores[1:], **size, **samplewise, zero_division=[1])
     tables = {
@@ -120,6 +141,8 @@ for task, size in {
     area = thresholds | ({"average": AVERAGES[task == "multiclass" :]} if average else {})
     of_scores = {
         "ROC": thresholds,
+        "EER": thresholds,
+        "HingeLoss": None if task == "multilabel" else {"squared": [False, True]},
         "PrecisionRecallCurve": thresholds,
         "AUROC": area if average else area | {"max_fpr": [None, 0.4]},
         "AveragePrecision": area,
@@ -430,3 +453,28 @@ add(
 )
 add("text.ROUGEScore", [summaries], use_stemmer=FLAG, accumulate=["best", "avg"])
 add("text.ROUGEScore", [summaries], normalizer=[str.upper], tokenizer=[list], rouge_keys=["rouge3"])
+
+
+def groups():
+    return torch.randn(N), torch.randint(2, (N,)), torch.arange(N) % 3
+
+
+add(
+    "classification.MulticlassHingeLoss",
+    [rare],
+    num_classes=[C + 1],
+    multiclass_mode=["one-vs-all"],
+)
+for name in ("CoverageError", "RankingAveragePrecision", "RankingLoss"):
+    add(
+        f"classification.Multilabel{name}",
+        [classification("multilabel", "logits", (3,))],
+        num_labels=[C],
+    )
+add("classification.BinaryGroupStatRates", [groups], num_groups=[3], threshold=[0.5, 0.3])
+add(
+    "classification.BinaryFairness",
+    [groups],
+    num_groups=[3],
+    task=["all", "demographic_parity", "equal_opportunity"],
+)

@@ -6,6 +6,7 @@ from pentad.metrics._aggregation._reductions import MaxMetric, MeanMetric, MinMe
 from pentad.metrics._classification._labels._accuracy import Accuracy, HammingDistance
 from pentad.metrics._classification._labels._agreement import CohenKappa, MatthewsCorrCoef
 from pentad.metrics._classification._labels._confusion_matrix import ConfusionMatrix
+from pentad.metrics._classification._labels._counts import NegativePredictiveValue, StatScores
 from pentad.metrics._classification._labels._exact_match import ExactMatch
 from pentad.metrics._classification._labels._f_score import (
     DiceScore,
@@ -13,10 +14,24 @@ from pentad.metrics._classification._labels._f_score import (
     FBetaScore,
     JaccardIndex,
 )
+from pentad.metrics._classification._labels._fairness import BinaryFairness, BinaryGroupStatRates
 from pentad.metrics._classification._labels._precision_recall import Precision, Recall, Specificity
 from pentad.metrics._classification._scores._auc import AUROC, AveragePrecision
 from pentad.metrics._classification._scores._calibration import CalibrationError
 from pentad.metrics._classification._scores._curves import ROC, PrecisionRecallCurve
+from pentad.metrics._classification._scores._hinge import HingeLoss
+from pentad.metrics._classification._scores._label_ranking import (
+    MultilabelCoverageError,
+    MultilabelRankingAveragePrecision,
+    MultilabelRankingLoss,
+)
+from pentad.metrics._classification._scores._operating_points import (
+    EER,
+    PrecisionAtFixedRecall,
+    RecallAtFixedPrecision,
+    SensitivityAtSpecificity,
+    SpecificityAtSensitivity,
+)
 from pentad.metrics._classification._scores._scoring_rules import (
     BrierScore,
     LogLoss,
@@ -80,11 +95,14 @@ from pentad.metrics._wrappers._sliced import Sliced
 
 __all__ = [
     "AUROC",
+    "EER",
     "ROC",
     "Accuracy",
     "AveragePrecision",
     "AverageSurfaceDistance",
     "BLEUScore",
+    "BinaryFairness",
+    "BinaryGroupStatRates",
     "Bootstrap",
     "BrierScore",
     "CHRFScore",
@@ -110,6 +128,7 @@ __all__ = [
     "GroupAUC",
     "HammingDistance",
     "HausdorffDistance",
+    "HingeLoss",
     "IntersectionOverUnion",
     "JaccardIndex",
     "LogLoss",
@@ -127,6 +146,10 @@ __all__ = [
     "MetricCollection",
     "MinMetric",
     "ModifiedPanopticQuality",
+    "MultilabelCoverageError",
+    "MultilabelRankingAveragePrecision",
+    "MultilabelRankingLoss",
+    "NegativePredictiveValue",
     "NormalizedEntropy",
     "NumpyMetric",
     "PanopticQuality",
@@ -134,10 +157,12 @@ __all__ = [
     "PearsonCorrCoef",
     "Perplexity",
     "Precision",
+    "PrecisionAtFixedRecall",
     "PrecisionRecallCurve",
     "R2Score",
     "ROUGEScore",
     "Recall",
+    "RecallAtFixedPrecision",
     "RetrievalHitRate",
     "RetrievalMAP",
     "RetrievalMRR",
@@ -147,10 +172,13 @@ __all__ = [
     "RootMeanSquaredError",
     "RootMeanSquaredLogError",
     "SQuAD",
+    "SensitivityAtSpecificity",
     "SklearnMetric",
     "Sliced",
     "SpearmanCorrCoef",
     "Specificity",
+    "SpecificityAtSensitivity",
+    "StatScores",
     "StructuralSimilarityIndexMeasure",
     "SumMetric",
     "TensorMetric",

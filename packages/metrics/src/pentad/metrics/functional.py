@@ -13,6 +13,7 @@ from pentad.metrics._aggregation._reductions import max_metric, mean_metric, min
 from pentad.metrics._classification._labels._accuracy import accuracy, hamming_distance
 from pentad.metrics._classification._labels._agreement import cohen_kappa, matthews_corrcoef
 from pentad.metrics._classification._labels._confusion_matrix import confusion_matrix
+from pentad.metrics._classification._labels._counts import negative_predictive_value, stat_scores
 from pentad.metrics._classification._labels._exact_match import exact_match
 from pentad.metrics._classification._labels._f_score import (
     dice_score,
@@ -20,10 +21,27 @@ from pentad.metrics._classification._labels._f_score import (
     fbeta_score,
     jaccard_index,
 )
+from pentad.metrics._classification._labels._fairness import (
+    binary_fairness,
+    binary_group_stat_rates,
+)
 from pentad.metrics._classification._labels._precision_recall import precision, recall, specificity
 from pentad.metrics._classification._scores._auc import auroc, average_precision
 from pentad.metrics._classification._scores._calibration import calibration_error
 from pentad.metrics._classification._scores._curves import precision_recall_curve, roc
+from pentad.metrics._classification._scores._hinge import hinge_loss
+from pentad.metrics._classification._scores._label_ranking import (
+    multilabel_coverage_error,
+    multilabel_ranking_average_precision,
+    multilabel_ranking_loss,
+)
+from pentad.metrics._classification._scores._operating_points import (
+    eer,
+    precision_at_fixed_recall,
+    recall_at_fixed_precision,
+    sensitivity_at_specificity,
+    specificity_at_sensitivity,
+)
 from pentad.metrics._classification._scores._scoring_rules import (
     brier_score,
     log_loss,
@@ -84,6 +102,8 @@ __all__ = [
     "auroc",
     "average_precision",
     "average_surface_distance",
+    "binary_fairness",
+    "binary_group_stat_rates",
     "bleu_score",
     "brier_score",
     "calibration_error",
@@ -96,6 +116,7 @@ __all__ = [
     "dice_score",
     "distance_intersection_over_union",
     "edit_distance",
+    "eer",
     "embedding_similarity",
     "entity_f1_score",
     "entity_precision",
@@ -109,6 +130,7 @@ __all__ = [
     "group_auc",
     "hamming_distance",
     "hausdorff_distance",
+    "hinge_loss",
     "intersection_over_union",
     "jaccard_index",
     "log_loss",
@@ -124,15 +146,21 @@ __all__ = [
     "mean_squared_error",
     "min_metric",
     "modified_panoptic_quality",
+    "multilabel_coverage_error",
+    "multilabel_ranking_average_precision",
+    "multilabel_ranking_loss",
+    "negative_predictive_value",
     "normalized_entropy",
     "panoptic_quality",
     "peak_signal_noise_ratio",
     "pearson_corrcoef",
     "perplexity",
     "precision",
+    "precision_at_fixed_recall",
     "precision_recall_curve",
     "r2_score",
     "recall",
+    "recall_at_fixed_precision",
     "retrieval_average_precision",
     "retrieval_hit_rate",
     "retrieval_map",
@@ -145,10 +173,13 @@ __all__ = [
     "root_mean_squared_error",
     "root_mean_squared_log_error",
     "rouge_score",
+    "sensitivity_at_specificity",
     "sklearn_metric",
     "spearman_corrcoef",
     "specificity",
+    "specificity_at_sensitivity",
     "squad",
+    "stat_scores",
     "structural_similarity_index_measure",
     "sum_metric",
     "translation_edit_rate",

@@ -20,7 +20,7 @@ TASKS = "binary", "multiclass", "multilabel"
 UNKNOWN_CLASSES = 2
 # Of the arguments that a family lists, a task lacks these.
 _FOREIGN = {
-    "binary": {"num_classes", "num_labels", "average", "top_k"},
+    "binary": {"num_classes", "num_labels", "average", "top_k", "multiclass_mode"},
     "multiclass": {"num_labels", "threshold", "max_fpr"},
     "multilabel": {"num_classes", "top_k", "max_fpr"},
 }
@@ -56,7 +56,9 @@ class Family:
 
 def _build(family: Family, task: str, validate_args: bool, **options: Any) -> Any:
     cls = getattr(native, family.name)
-    options.update(task=task, validate=validate_args, scores="auto")
+    options.update(task=task, validate=validate_args)
+    if "scores" in cls._option_defaults:
+        options["scores"] = "auto"
     _inputs.one_of("normalization", options.pop("normalization", "sigmoid"), "sigmoid")
     if isinstance(options.get("thresholds"), list):  # There they are rounded as the scores are.
         options["thresholds"] = torch.tensor(options["thresholds"])

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from typing import Any
 
 import torch
 
-from pentad.metrics._core import _pytree
+from pentad import metrics as native
+from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics.compat import _modules
 from pentad.metrics.compat._modules import absent
 from pentad.metrics.compat._tasks import UNKNOWN_CLASSES, Family, install
-from pentad.metrics.compat._twin import Options
+from pentad.metrics.compat._twin import Options, Row, bind, over, signature
 
 _SIZES = "num_classes=None num_labels=None"
 _OWN_SIZE = "num_classes num_labels"
@@ -87,6 +90,28 @@ def _curve(name: str, module: str) -> Family:
     )
 
 
+def _operating_point(name: str, module: str, bound: str) -> Family:
+    return Family(
+        name,
+        module,
+        f"{bound} thresholds=None {_SIZES} {_END}",
+        f"{_OWN_SIZE} {bound} thresholds=None {_END}",
+    )
+
+
+def _no_macro_curve(options: Options) -> None:
+    _inputs.one_of("average", options.get("average"), "micro", "none", None)
+
+
+def _negative_predictive_value() -> Family:
+    """Only its functions have `zero_division`."""
+    family = _ratio("NegativePredictiveValue", "negative_predictive_value")
+    functions = {"function": family.chooser, "task function": family.arguments} | family.exceptions
+    exceptions = {key: f"{text} {_ZERO}" for key, text in functions.items()}
+    return dataclasses.replace(family, exceptions=exceptions, adjust=None)
+
+
+_HINGE = "squared=False multiclass_mode='crammer-singer'"
 _AREA, _OWN_AREA = f"thresholds=None {_SIZES} average='macro'", f"{_OWN_SIZE} average='macro'"
 _MATRIX = f"{_OWN_SIZE} threshold=0.5"
 _KAPPA = "num_classes threshold=0.5"
@@ -156,8 +181,82 @@ install(
             _TWO_TASKS,
             has_gradient=True,
         ),
+        dataclasses.replace(_ratio("StatScores", "stat_scores"), adjust=None),
+        _negative_predictive_value(),
+        Family(
+            "HingeLoss",
+            "hinge",
+            f"num_classes=None {_HINGE} {_END}",
+            f"num_classes {_HINGE} {_END}",
+            _TWO_TASKS,
+            {"task function": f"num_classes {_HINGE} ignore_index=None validate_args=False"},
+            has_gradient=True,
+        ),
+        dataclasses.replace(
+            _curve("EER", "eer"),
+            chooser=f"thresholds=None {_SIZES} average=None {_END}",
+            adjust=_no_macro_curve,
+            finish=None,
+        ),
+        _operating_point("RecallAtFixedPrecision", "recall_fixed_precision", "min_precision"),
+        _operating_point("PrecisionAtFixedRecall", "precision_fixed_recall", "min_recall"),
+        _operating_point("SensitivityAtSpecificity", "sensitivity_specificity", "min_specificity"),
+        _operating_point("SpecificityAtSensitivity", "specificity_sensitivity", "min_sensitivity"),
     ],
 )
+
+
+def _one_task(name: str, module: str, arguments: str, fixed: Options, **more: Any) -> Row:
+    cls = getattr(native, name)
+
+    @over(cls)
+    def build(validate_args: bool, **options: Any) -> Any:
+        return cls(**options, **fixed, validate=validate_args)
+
+    return Row(name, module, f"{arguments} {_END}", build, **more)
+
+
+_GROUPS: Options = {"fixed": {"scores": "auto"}, "batch": "preds target groups"}
+_modules.install(
+    __name__,
+    [
+        *(
+            _one_task(f"Multilabel{name}", "ranking", "num_labels", {})
+            for name in ("CoverageError", "RankingAveragePrecision", "RankingLoss")
+        ),
+        _one_task(
+            "BinaryGroupStatRates",
+            "group_fairness",
+            "num_groups threshold=0.5",
+            function="binary_groups_stat_rates",
+            **_GROUPS,
+        ),
+        _one_task(
+            "BinaryFairness",
+            "group_fairness",
+            "num_groups task='all' threshold=0.5",
+            function="",
+            **_GROUPS,
+        ),
+    ],
+)
+
+
+def _fairness(name: str, text: str, **fixed: Any) -> None:
+    """Its functions take the number of groups from the batch."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        options = bind(name, f"{text} threshold=0.5 {_END}", args, kwargs) | fixed
+        batch = [options.pop(key, None) for key in ("preds", "target", "groups")]
+        return globals()["BinaryFairness"](int(batch[2].max()) + 1, **options)(*batch)
+
+    function.__signature__ = signature(f"{text} threshold=0.5 {_END}")  # type: ignore[attr-defined]
+    _modules.export_function("classification", "group_fairness", name, function)
+
+
+_fairness("binary_fairness", "preds target groups task='all'")
+_fairness("demographic_parity", "preds groups", task="demographic_parity")
+_fairness("equal_opportunity", "preds target groups", task="equal_opportunity")
 
 
 def __getattr__(name: str) -> Any:
