@@ -130,6 +130,12 @@ CALLS = {
         ),
         IMAGE,
     ),
+    "_grouped_mm": (
+        torch._grouped_mm,
+        torch.arange(40.0).view(5, 8).remainder(3).bfloat16(),
+        torch.arange(192.0).view(3, 8, 8).remainder(5).bfloat16(),
+        torch.tensor([2, 2, 5], dtype=torch.int32),
+    ),
 }
 
 # torch.export writes these as other operators, so they are checked by their result alone.

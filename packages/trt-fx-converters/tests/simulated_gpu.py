@@ -11,13 +11,15 @@ import types
 
 import torch
 
-import pentad.trt_fx_converters as tfc
 from pentad.trt_fx_converters._engine import module, runtime
+from pentad.trt_fx_converters._evaluator import Evaluator
+from pentad.trt_fx_converters._signature import next_name
 
 
 class Context:
     def __init__(self, network, calls):
         self.network, self.signature = network, network._signature()
+        self.evaluator, self.profile = Evaluator(network, with_state=True), 0
         self.shapes, self.addresses, self.calls, self.failing = {}, {}, calls, None
 
     def _note(self, call):
@@ -28,10 +30,14 @@ class Context:
         self.shapes[name] = shape
         return self._note("shape")
 
+    def set_optimization_profile_async(self, index, stream):
+        self.profile = index
+        return self._note("profile")
+
     def get_tensor_shape(self, name):
-        zeros = [torch.zeros(self.shapes[p.name], dtype=p.dtype) for p in self.signature.inputs]
-        names = [port.name for port in self.signature.outputs]
-        self.shapes[name] = tfc.evaluate(self.network, *zeros)[names.index(name)].shape
+        zeros = [torch.zeros(self.shapes[p.name], dtype=p.dtype) for p in self.signature.all_inputs]
+        for port, result in zip(self.signature.all_outputs, self.evaluator.run(zeros), strict=True):
+            self.shapes[port.name] = result.shape
         return self.shapes[name]
 
     def set_tensor_address(self, name, address):
@@ -39,8 +45,12 @@ class Context:
         return bool(address) and self._note("address")
 
     def execute_async_v3(self, stream):
-        results = tfc.evaluate(self.network, *map(self._memory, self.signature.inputs))
-        for port, result in zip(self.signature.outputs, results, strict=True):
+        for name in self.signature.in_place:
+            assert self.addresses[name] == self.addresses[next_name(name)]
+        inputs = [self._memory(port).clone() for port in self.signature.all_inputs]
+        for port, result in zip(
+            self.signature.all_outputs, self.evaluator.run(inputs), strict=True
+        ):
             self._memory(port).copy_(result)
         return self._note(f"run on {stream}")
 

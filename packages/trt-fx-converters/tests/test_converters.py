@@ -134,6 +134,7 @@ def test_random_numbers_have_their_distribution(name):
 @pinned_torch_only
 def test_every_converter_and_core_overload_has_a_case_that_is_right():
     used = {f"aten::{name}" for name in (*RANDOM, *REWRITTEN, *SIZE_QUERIES)}
+    used |= {"pentad_trt::update_cache", "pentad_trt::rotary_embedding"}  # in test_generation.py
     used = used.union(*map(direct_call, CALLS))
     used = used.union(*(each.used for name in opinfo_cases.OPS for each in one_sample(name)))
     assert operator_table.core_overloads() - used == set(operator_table.MISSING)

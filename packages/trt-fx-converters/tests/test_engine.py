@@ -63,7 +63,7 @@ def flipped(data, place):
         (lambda data: flipped(data, 40), "checksum"),
         (lambda data: flipped(data, len(data) - 100), "checksum"),
         (lambda data: data[:16] + struct.pack("<Q", 1 << 60) + data[24:], "truncated"),
-        (lambda data: data[:8] + struct.pack("<I", 2) + data[12:], "format version 2.*upgrade"),
+        (lambda data: data[:8] + struct.pack("<I", 3) + data[12:], "format version 3.*upgrade"),
         (lambda data: data.replace(b"\n", b"\r\n"), "not an engine file"),
         (lambda data: tfc.load(SAMPLE).plan, "bare TensorRT plan"),
         (lambda data: pickle.dumps([1]), "not an engine file"),

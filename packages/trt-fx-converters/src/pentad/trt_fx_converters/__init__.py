@@ -5,9 +5,11 @@ from . import activation
 from ._compile import compile
 from ._convert import convert, support
 from ._engine.build import build
-from ._engine.module import Engine, load
+from ._engine.module import Engine
 from ._errors import Finding, UnsupportedError
 from ._evaluator import evaluate
+from ._generation.causal_lm import causal_lm
+from ._generation.model import CausalLM, load
 from ._lowering.registry import converter
 from ._network import Network
 from ._partitioning.module import CompiledModule
@@ -17,6 +19,7 @@ from ._source_ir import SourceIR
 from ._verify import verify
 
 __all__ = [
+    "CausalLM",
     "CompiledModule",
     "Engine",
     "Finding",
@@ -27,6 +30,7 @@ __all__ = [
     "UnsupportedError",
     "activation",
     "build",
+    "causal_lm",
     "compile",
     "convert",
     "converter",

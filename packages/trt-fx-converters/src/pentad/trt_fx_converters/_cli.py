@@ -18,7 +18,10 @@ from torch.export import ExportedProgram
 from ._convert import convert, describe_layers, support
 from ._engine import file, targets
 from ._engine.build import build, check_settings
+from ._engine.module import Engine
 from ._errors import UnsupportedError
+from ._generation.causal_lm import causal_lm
+from ._generation.model import CausalLM
 from ._graph import nodes
 from ._graph import program as programs
 from ._precision import PRECISIONS, WEIGHT_TYPES, Quantization
@@ -26,7 +29,7 @@ from ._report import Report
 from ._torch_compat import OpOverload
 from ._verify import verify
 
-_ABOUT = "Checks, verifies and builds the programs that torch.export.save writes."
+_ABOUT = "Checks, verifies and builds exported programs, and runs language models as engines."
 _STATUS = "The exit status is 1 if the model is unsupported or differs, and 2 for any other error."
 
 
@@ -63,11 +66,13 @@ def _parser() -> argparse.ArgumentParser:
         return sub
 
     checker = command(_check)
-    verifier, builder = command(_verify), command(_build)
+    verifier = command(_verify)
+    builder = command(_build, "a .pt2 file, or a Transformers model's name or folder")
+    generator = command(_generate, "a language model's engine, or its name or folder")
     command(_inspect, "an engine or a .pt2 file")
     for sub in (checker, verifier, builder):
         sub.add_argument("--truncate-double", action="store_true", help="float64 as float32")
-    for sub in (verifier, builder):
+    for sub in (verifier, builder, generator):
         sub.add_argument("--weights", choices=WEIGHT_TYPES, help="quantize the weights alone")
         sub.add_argument(
             "--keep",
@@ -93,6 +98,16 @@ def _parser() -> argparse.ArgumentParser:
         "--target", action="append", metavar="GPU", help="such as sm89 or turing; may be repeated"
     )
     builder.add_argument("--output-names", nargs="+", metavar="NAME", help="one for each output")
+    for sub in (builder, generator):
+        sub.add_argument("--max-length", type=int, metavar="N", help="tokens; default: up to 2048")
+        sub.add_argument("--max-batch", type=int, metavar="N", help="sequences; default: 1")
+    generator.add_argument("prompt", help="the text to continue")
+    generator.add_argument("--chat", action="store_true", help="put it in the chat template")
+    generator.add_argument("--max-new-tokens", type=int, default=64, metavar="N")
+    generator.add_argument("--temperature", type=float, default=0, help="default: 0, greedy")
+    generator.add_argument("--tokenizer", metavar="NAME", help="default: the model's")
+    generator.add_argument("--runtime", choices=("tensorrt", "evaluator"), default="tensorrt")
+    generator.set_defaults(truncate_double=False)
     return parser
 
 
@@ -108,29 +123,74 @@ def _verify(options: argparse.Namespace) -> int:
 
 
 def _build(options: argparse.Namespace) -> int:
-    """Convert the program and write an engine."""
+    """Convert a program or a language model, and write an engine."""
     check_settings(options.workspace, options.optimization_level)
     targets.parse(options.target)
-    output = options.output or options.file.with_suffix(".plan" if options.plan else ".engine")
+    is_model, suffix = _names_a_model(options.file), ".plan" if options.plan else ".engine"
+    usual = Path(options.file.resolve().name + suffix) if is_model else None
+    output = options.output or usual or options.file.with_suffix(suffix)
     for source in (options.file, options.calibration, options.timing_cache):
         if source is not None and output.resolve() == source.resolve():
             raise ValueError(f"the engine would overwrite {source}: name another with --output")
-    network = convert(
-        _load(options.file), output_names=options.output_names, **_conversion(options)
-    )
-    if network.quantized or network.kept:
-        print(describe_layers(network))
-    engine = build(
-        network,
-        timing_cache=options.timing_cache,
-        progress=sys.stderr.isatty(),
-        workspace=options.workspace,
-        optimization_level=options.optimization_level,
-        target=options.target,
-    )
+    settings: dict[str, Any] = {
+        "progress": sys.stderr.isatty(),
+        "workspace": options.workspace,
+        "optimization_level": options.optimization_level,
+        "target": options.target,
+    }
+    if is_model:
+        _refuse(options, "a .pt2 file", "output_names", "truncate_double", "timing_cache")
+        engine: Engine = _language_model(options, **settings)
+    else:
+        _refuse(options, "a language model", "max_length", "max_batch")
+        exported = _load(options.file)
+        network = convert(exported, output_names=options.output_names, **_conversion(options))
+        if network.quantized or network.kept:
+            print(describe_layers(network))
+        engine = build(network, timing_cache=options.timing_cache, **settings)
     (engine.save_plan if options.plan else engine.save)(output)
     print(f"Wrote {output} ({output.stat().st_size:,} bytes).")
     return 0
+
+
+def _generate(options: argparse.Namespace) -> int:
+    """Continue a prompt with a language model."""
+    from ._generation import pretrained
+
+    if _names_a_model(options.file):
+        engine = _language_model(options, runtime=options.runtime)
+    elif options.runtime == "evaluator":
+        raise ValueError("the evaluator cannot run a built plan: give the model's name or folder")
+    else:
+        conversion = "precision", "weights", "keep", "calibration", "max_length", "max_batch"
+        _refuse(options, "a model that is yet to be built", *conversion)
+        engine = CausalLM.load(options.file)
+    decoding = {"do_sample": options.temperature != 0, "max_new_tokens": options.max_new_tokens}
+    decoding |= {"temperature": options.temperature} if options.temperature else {}
+    pretrained.print_text(engine, options.prompt, options.tokenizer, options.chat, **decoding)
+    return 0
+
+
+def _names_a_model(path: Path) -> bool:
+    return path.is_dir() or not (path.exists() or path.suffix in (".pt2", ".engine", ".plan"))
+
+
+def _language_model(options: argparse.Namespace, **settings: Any) -> CausalLM:
+    from ._generation import pretrained
+
+    conversion = _conversion(options)
+    del conversion["truncate_double"]
+    path = options.file
+    model = pretrained.load_model(str(path.resolve()) if path.is_dir() else path.as_posix())
+    length = pretrained.usual_length(model) if options.max_length is None else options.max_length
+    batch = 1 if options.max_batch is None else options.max_batch
+    return causal_lm(model, length, batch, **conversion, **settings)
+
+
+def _refuse(options: argparse.Namespace, owner: str, *names: str) -> None:
+    for name in names:
+        if getattr(options, name):
+            raise ValueError(f"--{name.replace('_', '-')} is for {owner}")
 
 
 def _inspect(options: argparse.Namespace) -> int:
@@ -154,6 +214,9 @@ def _inspect(options: argparse.Namespace) -> int:
             ("plan", f"{len(contents.plan):,} bytes"),
         ]
     rows += [("input", port) for port in signature.inputs]
+    rows += [("state", port) for port in signature.state]
+    count = len(signature.inputs)
+    rows += [("profile", ", ".join(map(str, ports[:count]))) for ports in signature.profiles]
     rows += [("fixed", f"argument {path} = {value}") for path, value in signature.fixed.items()]
     rows += [("output", port) for port in signature.outputs]
     for label, text in rows:

@@ -115,7 +115,9 @@ def compile(
         runtime,
         truncate_double,
     )
-    program = _convert.program_of(model, example_inputs, dynamic_shapes, truncate_double)
+    program = _convert.program_of(
+        model, example_inputs, dynamic_shapes, truncate_double, whole=False
+    )
     _convert.check_keep(program, precision)
     return compile_program(program, options, calibration)
 
@@ -123,8 +125,11 @@ def compile(
 def compile_program(
     program: Program, options: Options, calibration: Calibration | None = None
 ) -> CompiledModule:
-    if stateful := program.state_changes():
-        raise UnsupportedError(stateful)
+    whole, program = program, _with_state_as_inputs(program)
+    if whole.state and quantization_of(options.precision) is not None:
+        raise ValueError(
+            "compile() cannot quantize a model that changes its buffers: use convert()"
+        )
     partition = Partition(program, dtypes.SUPPORTED, options.min_region_nodes)
     for node in program.graph.nodes:
         called = node.meta.get("written_as", node.target)
@@ -157,7 +162,14 @@ def compile_program(
             engine if options.runtime == "tensorrt" else EvaluatedEngine(engine, network)
         )
     findings = [nodes.finding(node, why) for node, why in sorted(partition.in_torch.items())]
-    return CompiledModule(program, assemble.join(program, steps, engines), findings, kept)
+    return CompiledModule(whole, assemble.join(program, steps, engines), findings, kept)
+
+
+def _with_state_as_inputs(program: Program) -> Program:
+    """Regions share the state, so the module holds it, and hands it to them."""
+    inputs = program.inputs | {node: each.port for node, each in program.state.items()}
+    written = program.written | {node: each.final for node, each in program.state.items()}
+    return dataclasses.replace(program, inputs=inputs, written=written, state={})
 
 
 def _settle(

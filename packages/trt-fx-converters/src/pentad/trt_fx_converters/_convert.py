@@ -42,7 +42,8 @@ def convert(
 ) -> Network:
     """Converts a model to a TensorRT network. No GPU is needed.
 
-    The model is not changed, and the network holds its own copy of the weights.
+    The model is not changed, and the network holds its own copy of the weights. The buffers that
+    the model changes become the network's state, starting from their present values.
 
     Args:
         model: an `nn.Module`, a `torch.fx.GraphModule` or an `ExportedProgram`.
@@ -113,8 +114,12 @@ def support(
     return Report((), {}, "Every node can be converted.")
 
 
-def program_of(model: Model, examples: Any, dynamic_shapes: Any, truncate_double: bool) -> Program:
-    return programs.read(tracing.export(model, examples, dynamic_shapes), examples, truncate_double)
+def program_of(
+    model: Model, examples: Any, dynamic_shapes: Any, truncate_double: bool, whole: bool = True
+) -> Program:
+    """Unless it will be converted `whole`, it gets no layers that write to its state."""
+    exported = tracing.export(model, examples, dynamic_shapes)
+    return programs.read(exported, examples, truncate_double, whole=whole)
 
 
 def check_options(precision: Precision, calibration: Calibration | None) -> None:
@@ -136,12 +141,14 @@ def lower(
     precision: Precision = None,
     calibration: Calibration | None = None,
     watch: Callable[[Node, Any], None] = lambda node, result: None,
+    carries_state: bool = True,
 ) -> Lowering:
+    """Unless it `carries_state`, each item of `calibration` starts from the initial state."""
     settings = quantization_of(precision)
     if settings is None:
         assert not isinstance(precision, Quantization)
         return _complete(Lowering(program, Network(precision), None, watch))
-    plan = _plan(program, settings, calibration)
+    plan = _plan(program, settings, calibration, carries_state)
     network, quantizer = Network(), Quantizer(plan)
     network.precision = str(settings)
     lowering = _complete(Lowering(program, network, quantizer, watch))
@@ -163,14 +170,14 @@ def describe_layers(network: Network) -> str:
 
 def _complete(lowering: Lowering) -> Lowering:
     lowering.run()
-    refused = {each.node for each in lowering.findings}
-    stateful = [each for each in lowering.program.state_changes() if each.node not in refused]
-    if lowering.findings or stateful:
-        raise UnsupportedError([*lowering.findings, *stateful])
+    if lowering.findings:
+        raise UnsupportedError(lowering.findings)
     return lowering
 
 
-def _plan(program: Program, settings: Quantization, calibration: Calibration | None) -> Plan:
+def _plan(
+    program: Program, settings: Quantization, calibration: Calibration | None, carries_state: bool
+) -> Plan:
     """Converts once in float, to measure the very tensors that will be quantized."""
     results: dict[str, ITensor] = {}
 
@@ -183,4 +190,5 @@ def _plan(program: Program, settings: Quantization, calibration: Calibration | N
     pieces: list[Sequence[torch.Tensor]] = [program.examples] if program.examples else []
     if calibration is not None:
         pieces = list(data.fitted(network._signature(), calibration))
+    pieces = list(data.with_state(network, pieces, carries_state))
     return planning.Planner(settings, network, lister.sites, results, pieces).plan()

@@ -12,7 +12,8 @@ import torch
 
 from . import _trt
 from ._precision import check_precision
-from ._signature import Axis, Port, Signature
+from ._signature import Axis, Port, Signature, next_name
+from ._state import State
 from ._trt import INetworkDefinition, ITensor, trt
 
 _SHARED_BY_VALUE = 16  # constants of up to this many elements
@@ -56,6 +57,7 @@ class Network:
         self.trt: INetworkDefinition = definition
         self._ports: dict[ITensor, Port] = {}
         self._arguments = Signature()  # How a call's arguments reach the inputs.
+        self._state = State()
         self._ranges: dict[ITensor, tuple[float, float]] = {}
         # TensorRT neither copies weights nor keeps them alive, nor reads every dtype back.
         self._weights: list[torch.Tensor] = []
@@ -67,6 +69,15 @@ class Network:
         self._private: weakref.WeakSet[Any] = weakref.WeakSet()
         # Results that several layers can use, by what they were computed from.
         self._shared: dict[Hashable, Any] = {}
+
+    @property
+    def state(self) -> dict[str, torch.Tensor]:
+        """The buffers that the model changes, as `evaluate` has left them."""
+        return self._state.by_name()
+
+    def reset(self) -> None:
+        """Gives the state the values that it had when the model was converted."""
+        self._state.reset()
 
     def input(
         self, name: str, shape: Sequence[int | tuple[int, int, int]], dtype: Any = torch.float32
@@ -156,9 +167,14 @@ class Network:
         for index, found in enumerate(signature.inputs):
             port = self._ports.get(self.trt.get_input(index), found)
             signature.inputs[index] = Port(found.name, port.dtype, port.shape, port.path)
-        return dataclasses.replace(
-            self._arguments, inputs=signature.inputs, outputs=signature.outputs
-        )
+        hidden = self._state_names()
+        inputs = [port for port in signature.inputs if port.name not in hidden]
+        outputs = [port for port in signature.outputs if port.name not in hidden]
+        return dataclasses.replace(self._arguments, inputs=inputs, outputs=outputs)
+
+    def _state_names(self) -> set[str]:
+        names = [port.name for port in self._arguments.state]
+        return {*names, *map(next_name, names)}
 
     def _own(self, value: torch.Tensor) -> torch.Tensor:
         """A contiguous copy on the CPU. Tied weights, and views of them, share one copy."""
@@ -188,7 +204,8 @@ class Network:
         return tensor
 
     def _name_outputs(self, names: Sequence[str]) -> None:
-        count, taken = self.trt.num_outputs, {port.name for port in self._ports.values()}
+        count = self.trt.num_outputs - len(self._arguments.state)
+        taken = {port.name for port in self._ports.values()}
         if isinstance(names, str) or not all(isinstance(name, str) and name for name in names):
             raise TypeError(f"output_names must be a list of names, but is {names!r}")
         if len(names) != count or len(set(names) - taken) != count:

@@ -12,6 +12,8 @@ import torch
 from ._torch_compat import pytree
 
 LONGEST_AXIS = 2**31 - 1
+# These start the names of a state's input, and of the output with its new value.
+STATE, NEXT = "state.", "next."
 
 
 class Axis(NamedTuple):
@@ -49,6 +51,9 @@ class Signature:
         keywords: the names of the last arguments, if those were given by name.
         keywords_in_order: whether those are known to be in the order of the model's `forward`.
         truncates: whether float64 inputs are taken, as float32.
+        state: the further inputs that the network keeps between calls.
+        in_place: the names of those whose new value must have the same address.
+        profiles: if there are several, each one's inputs and state.
     """
 
     inputs: list[Port] = dataclasses.field(default_factory=list)
@@ -57,6 +62,33 @@ class Signature:
     keywords: tuple[str, ...] = ()
     keywords_in_order: bool = True
     truncates: bool = False
+    state: tuple[Port, ...] = ()
+    in_place: tuple[str, ...] = ()
+    profiles: tuple[tuple[Port, ...], ...] = ()
+
+    @property
+    def all_inputs(self) -> list[Port]:
+        return [*self.inputs, *self.state]
+
+    @property
+    def all_outputs(self) -> list[Port]:
+        return [*self.outputs, *(Port(next_name(p.name), p.dtype, p.shape) for p in self.state)]
+
+    @property
+    def all_profiles(self) -> tuple[tuple[Port, ...], ...]:
+        return self.profiles or (tuple(self.all_inputs),)
+
+    def profile_of(self, tensors: Sequence[torch.Tensor]) -> int:
+        """The first profile that holds the shapes of these bound inputs."""
+        for index, ports in enumerate(self.profiles):
+            if all(_holds(port, x.shape) for port, x in zip(ports, tensors, strict=False)):
+                return index
+        if not self.profiles:
+            return 0
+        count = len(self.inputs)
+        shapes = ", ".join(str(tuple(each.shape)) for each in tensors[:count])
+        known = "; or ".join(", ".join(map(str, ports[:count])) for ports in self.profiles)
+        raise ValueError(f"no profile of the engine holds the shapes {shapes}: it takes {known}")
 
     def positional(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
         """A user's arguments in order. Without `keywords`, the inputs' own names serve."""
@@ -91,7 +123,7 @@ class Signature:
         return tensors
 
     def check_bounded(self) -> None:
-        for port in self.inputs:
+        for port in (port for ports in self.all_profiles for port in ports):
             for index, axis in enumerate(port.shape):
                 if isinstance(axis, Axis) and axis.high is None:
                     raise ValueError(
@@ -123,6 +155,15 @@ class Signature:
                 f"nested like the example, but got {len(leaves)} at {', '.join(leaves) or 'all'}"
             )
         return [leaves[path] for path in paths]
+
+
+def next_name(state: str) -> str:
+    return NEXT + state.removeprefix(STATE)
+
+
+def _holds(port: Port, shape: Sequence[int]) -> bool:
+    pairs = zip(port.shape, shape, strict=True)
+    return all(isinstance(axis, int) or axis.low <= n <= (axis.high or 0) for axis, n in pairs)
 
 
 def leaves_by_path(tree: Any) -> dict[str, Any]:

@@ -50,6 +50,8 @@ if FLAVOUR == "tensorrt" and tuple(map(int, VERSION.split(".")[:2])) < _OLDEST_T
 
 IS_RTX = FLAVOUR == "tensorrt_rtx"
 HAS_ATTENTION = hasattr(trt, "IAttention")
+HAS_KV_CACHE = hasattr(trt, "IKVCacheUpdateLayer")
+HAS_ROTARY_EMBEDDING = hasattr(trt, "IRotaryEmbeddingLayer")
 
 TO_TRT: dict[torch.dtype, Any] = {
     torch.float32: trt.DataType.FLOAT,

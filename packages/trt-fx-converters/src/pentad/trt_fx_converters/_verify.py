@@ -26,6 +26,7 @@ from ._trt import ITensor
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
 _REDUCED_TOLERANCES = {"fp16": 1e-2, "bf16": 6e-2, "int8": 0.2, "fp8": 0.2, "int4": 0.4}
 _ROWS_SHOWN = 10
+_CALLS_WITH_STATE = 3
 
 
 def verify(
@@ -45,7 +46,8 @@ def verify(
     attributed to the node that made it, and not to those after. The outputs are compared with the
     eager model's. An error is the largest difference over the largest expected magnitude; when
     quantized, which clips outliers on purpose, it is the ratio of their root mean squares. For
-    integers and booleans it is the share of elements that differ.
+    integers and booleans it is the share of elements that differ. A model that changes its buffers
+    is called three times in a row, or until it raises itself.
 
     Under any reduced precision, each output must also keep the model's quality. Its *centred*
     error, taken after the mean of each row is removed, may be 0.15, or 0.3 with INT4 weights. The
@@ -86,11 +88,18 @@ def verify(
     results: dict[Node, Any] = {}
     lowering = _convert.lower(program, precision, calibration, results.__setitem__)
     comparison = _Comparison(lowering, results, precision, tolerance)
-    outputs = comparison.evaluate(program.examples)
-    for node in results:
-        comparison.check_node(node)
-    expected = eager.outputs(model, program, example_inputs)
-    comparison.check_outputs(outputs, expected)
+    answers = eager.calls(model, program, example_inputs)
+    for call in range(_CALLS_WITH_STATE if program.state else 1):
+        try:
+            expected = next(answers)
+        except (IndexError, RuntimeError):
+            if not call:
+                raise
+            break  # Its cache is full.
+        outputs = comparison.evaluate(program.examples)
+        for node in results:
+            comparison.check_node(node)
+        comparison.check_outputs(outputs, expected)
     if metric is not None:
         sides = [each[0] if len(each) == 1 else tuple(each) for each in (outputs, expected)]
         comparison.check_metric(metric(*sides))
@@ -113,6 +122,7 @@ class _Comparison:
         self.values: dict[ITensor, torch.Tensor] = {}
         self.errors: dict[str, float] = {}
         self.findings: list[Finding] = []
+        self.state: list[torch.Tensor] | None = None
         self.symbols: dict[Any, Any] = {}
 
     def evaluate(self, examples: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -123,7 +133,13 @@ class _Comparison:
             if tensor in watched:
                 self.values[tensor] = value
 
-        return Evaluator(self.lowering.network, watched).run(examples, keep)
+        network = self.lowering.network
+        if self.state is None:
+            self.state = network._state.values()
+        results = Evaluator(network, watched, with_state=True).run([*examples, *self.state], keep)
+        count = len(results) - len(self.state)
+        self.state = results[count:]
+        return results[:count]
 
     def actual(self, result: Any, fake: Any) -> Any:
         """What the network computed for a node, in the types that the graph declares."""
@@ -200,8 +216,9 @@ class _Comparison:
         self.judge(self.lowering.program.graph.output_node(), "metric", error)
 
     def judge(self, node: Node, label: str, error: float) -> None:
-        self.quality[label] = error
-        if not error <= self.limit:
+        known = self.quality.get(label, 0.0)
+        self.quality[label] = known if error < known else error
+        if not error <= self.limit and known <= self.limit:
             reason = f"quality is lost: {label} is {error:.3g}, where {self.limit:g} is allowed"
             self.findings.append(nodes.finding(node, reason))
 

@@ -10,6 +10,7 @@ from . import (  # noqa: F401
     creation,
     fourier,
     gathers,
+    kv_cache,
     normalization,
     padding,
     pooling,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import re
 import warnings
@@ -13,10 +12,11 @@ from tqdm.auto import tqdm
 
 from .. import _trt
 from .._network import Network
-from .._signature import Axis, Signature
 from .._trt import trt
 from . import file, targets
+from . import profiles as optimization
 from .module import Engine
+from .profiles import Profiles
 from .targets import Target
 
 
@@ -28,6 +28,7 @@ def build(
     workspace: int | None = None,
     optimization_level: int | None = None,
     target: Target = None,
+    profiles: Profiles = None,
 ) -> Engine:
     """Builds a network into an engine, with TF32 off. `tensorrt-rtx` does so without a GPU.
 
@@ -41,6 +42,9 @@ def build(
         target: the GPUs to run on, such as "sm89", "8.6", "turing" or "current", or a list of them.
             By default `tensorrt-rtx` builds for SM 80, 86, 89, 120 and 121. The `tensorrt` flavour
             builds for the GPU at hand alone.
+        profiles: several optimization profiles, in place of the one that `dynamic_shapes` gave.
+            Each maps some inputs' names to their `(min, opt, max)` shapes. A call takes the first
+            that holds its shapes.
 
     Raises:
         RuntimeError: the build failed. The message is TensorRT's own, with the nodes it names.
@@ -54,7 +58,7 @@ def build(
     if not isinstance(network, Network):
         raise TypeError(f"expected a Network, as convert() gives, not {type(network).__name__}")
     check_settings(workspace, optimization_level)
-    signature = network._signature()
+    signature = optimization.with_profiles(network._signature(), profiles)
     if not signature.outputs:
         raise ValueError("the network has no outputs: mark one with Network.output")
 
@@ -70,14 +74,14 @@ def build(
     if target is not None and _trt.IS_RTX:
         targets.configure(config, architectures)
     cache = None if timing_cache is None else _attach_cache(config, Path(timing_cache))
-    profile = _add_profile(network._builder, config, signature)
+    made = optimization.add(network._builder, config, signature)
     # torch gives most axes a least length of 0 or 1 unasked, which not every network can take.
     for least in (0, 1, 2):
-        narrowed = _at_least(signature, least)
+        narrowed = optimization.at_least(signature, least)
         if least and narrowed == signature:
             continue
         signature = narrowed
-        _set_shapes(profile, signature)
+        optimization.set_shapes(made, signature)
         plan, errors = _build(network, config, progress)
         if plan is not None:
             break
@@ -86,7 +90,7 @@ def build(
     if timing_cache is not None and cache is not None:
         file.write_whole(timing_cache, [bytes(cache.serialize())])
     built = network.precision, _trt.FLAVOUR, _trt.VERSION, architectures
-    return Engine(file.Contents(bytes(plan), signature, *built))
+    return Engine(file.Contents(bytes(plan), signature, *built, network._state.initial))
 
 
 def _build(network: Network, config: Any, progress: bool) -> tuple[Any, list[str]]:
@@ -105,32 +109,6 @@ def check_settings(workspace: int | None, optimization_level: int | None) -> Non
         raise ValueError(f"workspace={workspace} must be a positive number of bytes")
     if optimization_level is not None and optimization_level not in range(6):
         raise ValueError(f"optimization_level={optimization_level} is not one of 0 to 5")
-
-
-def _at_least(signature: Signature, least: int) -> Signature:
-    def raised(axis: int | Axis) -> int | Axis:
-        if isinstance(axis, int):
-            return axis
-        return axis._replace(low=max(axis.low, min(least, axis.best)))
-
-    ports = [dataclasses.replace(p, shape=tuple(map(raised, p.shape))) for p in signature.inputs]
-    return dataclasses.replace(signature, inputs=ports)
-
-
-def _add_profile(builder: Any, config: Any, signature: Signature) -> Any:
-    if not any(isinstance(axis, Axis) for port in signature.inputs for axis in port.shape):
-        return None
-    profile = builder.create_optimization_profile()
-    _set_shapes(profile, signature)
-    config.add_optimization_profile(profile)
-    return profile
-
-
-def _set_shapes(profile: Any, signature: Signature) -> None:
-    for port in signature.inputs:
-        if any(isinstance(axis, Axis) for axis in port.shape):
-            rows = [axis[:3] if isinstance(axis, Axis) else (axis,) * 3 for axis in port.shape]
-            profile.set_shape(port.name, *zip(*rows, strict=True))
 
 
 def _attach_cache(config: Any, path: Path) -> Any:

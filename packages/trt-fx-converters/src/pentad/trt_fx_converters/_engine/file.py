@@ -1,10 +1,11 @@
 """The engine file.
 
-    magic (8 bytes) | format version (u32) | header length (u32) | plan length (u64)
-    | header (JSON) | plan | SHA-256 of all that comes before
+    magic (8 bytes) | format version (u32) | header length (u32) | payload length (u64)
+    | header (JSON) | payload | SHA-256 of all that comes before
 
 Integers are little-endian. The header describes the inputs and outputs, and the TensorRT that built
-the plan.
+the plan. In version 1 the payload is the plan. Version 2 adds state, whose initial values follow
+the plan, several profiles, and a language model's settings. An engine with none is written as 1.
 """
 
 from __future__ import annotations
@@ -23,7 +24,7 @@ import torch
 
 from .._signature import Axis, Port, Signature, dtype_name
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MAGIC = b"\x89PTDTRT\n"
 _PREFIX = struct.Struct("<8sIIQ")
 _DIGEST_SIZE = 32
@@ -39,10 +40,24 @@ class Contents:
     library: str
     library_version: str
     targets: tuple[str, ...] = ()
+    initial: tuple[torch.Tensor | None, ...] = dataclasses.field(default=(), repr=False)
+    generation: dict[str, Any] | None = None
 
 
 def write(path: str | os.PathLike[str], contents: Contents) -> None:
     signature = contents.signature
+    initial = [
+        b"" if each is None else each.reshape(-1).view(torch.uint8).numpy().tobytes()
+        for each in contents.initial
+    ]
+    newer = {
+        "state": [_encode(port) for port in signature.state],
+        "initial_bytes": list(map(len, initial)),
+        "in_place": signature.in_place,
+        "profiles": [list(map(_encode, ports)) for ports in signature.profiles],
+        "generation": contents.generation,
+    }
+    version = FORMAT_VERSION if any(newer.values()) else 1
     header = json.dumps(
         {
             "library": contents.library,
@@ -55,12 +70,15 @@ def write(path: str | os.PathLike[str], contents: Contents) -> None:
             **{
                 k: v for k in _OF_ARGUMENTS if (v := getattr(signature, k)) != getattr(Signature, k)
             },
+            **(newer if version > 1 else {}),
         }
     ).encode()
-    front = _PREFIX.pack(_MAGIC, FORMAT_VERSION, len(header), len(contents.plan)) + header
-    digest = hashlib.sha256(front)
-    digest.update(contents.plan)
-    write_whole(path, [front, contents.plan, digest.digest()])
+    payload = [contents.plan, *initial]
+    parts = [_PREFIX.pack(_MAGIC, version, len(header), sum(map(len, payload))), header, *payload]
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    write_whole(path, [*parts, digest.digest()])
 
 
 def write_whole(path: str | os.PathLike[str], parts: Iterable[bytes]) -> None:
@@ -87,10 +105,10 @@ def read(path: str | os.PathLike[str]) -> Contents:
         if len(prefix) < _PREFIX.size:
             raise ValueError(f"{path} is truncated: it ends after {size} bytes")
         _, version, header_size, plan_size = _PREFIX.unpack(prefix)
-        if version != FORMAT_VERSION:
+        if not 1 <= version <= FORMAT_VERSION:
             raise ValueError(
-                f"{path} has format version {version}, and this release reads {FORMAT_VERSION}: "
-                "upgrade pentad-trt-fx-converters"
+                f"{path} has format version {version}, and this release reads 1 to "
+                f"{FORMAT_VERSION}: upgrade pentad-trt-fx-converters"
             )
         expected = _PREFIX.size + header_size + plan_size + _DIGEST_SIZE
         if size != expected:
@@ -108,9 +126,27 @@ def read(path: str | os.PathLike[str]) -> Contents:
         signature = Signature(inputs, outputs, dict(fields["fixed"]), **given)
         signature.keywords = tuple(signature.keywords)
         built = fields["precision"], fields["library"], fields["library_version"]
-        return Contents(plan, signature, *built, tuple(fields.get("targets", ())))
-    except (KeyError, TypeError, ValueError) as error:
+        contents = Contents(plan, signature, *built, tuple(fields.get("targets", ())))
+        return contents if version == 1 else _with_state(contents, fields)
+    except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise ValueError(f"{path} is damaged: its header cannot be read ({error!r})") from error
+
+
+def _with_state(contents: Contents, fields: dict[str, Any]) -> Contents:
+    signature, payload = contents.signature, contents.plan
+    signature.state, signature.in_place = (
+        tuple(map(_decode, fields["state"])),
+        tuple(fields["in_place"]),
+    )
+    signature.profiles = tuple(tuple(map(_decode, ports)) for ports in fields["profiles"])
+    end = len(payload) - sum(fields["initial_bytes"])
+    plan, initial = payload[:end], list[torch.Tensor | None]()
+    for port, size in zip(signature.state, fields["initial_bytes"], strict=True):
+        raw, end = bytearray(payload[end : end + size]), end + size
+        shape: Any = port.shape
+        initial.append(torch.frombuffer(raw, dtype=port.dtype).view(shape) if size else None)
+    generation = fields["generation"]
+    return dataclasses.replace(contents, plan=plan, initial=tuple(initial), generation=generation)
 
 
 def _guess(start: bytes) -> str:

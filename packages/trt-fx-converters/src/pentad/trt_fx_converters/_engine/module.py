@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import _trt
+from .._state import State
 from . import file, targets
 from .runtime import Runtime, common_device
 
@@ -20,6 +21,9 @@ class Engine(torch.nn.Module):
     Call it with CUDA tensors, in any layout. It runs in order on torch's current stream, copies
     nothing to the host, and returns new tensors: one, or a tuple if the network has several
     outputs. It has no gradient. The plan goes to a GPU at the first call there.
+
+    The buffers that the model changed are its `state`, which stays on the device and which each
+    call updates in place.
 
     Attributes:
         cuda_graph: set it to True to record a CUDA graph for each set of input shapes and replay
@@ -36,6 +40,17 @@ class Engine(torch.nn.Module):
         self._lock = threading.Lock()
         self.cuda_graph = False
         self._runtime_cache: Path | None = None
+        self._state = State(_contents.signature.state, _contents.initial)
+
+    @property
+    def state(self) -> dict[str, torch.Tensor]:
+        """The state's own tensors, by the buffers' names. They are on the last call's device."""
+        return self._state.by_name()
+
+    def reset(self) -> None:
+        """Gives the state the values that it had when the model was converted."""
+        with self._lock:
+            self._state.reset()
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -72,7 +87,9 @@ class Engine(torch.nn.Module):
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def forward(self, *inputs: Any, **named: Any) -> torch.Tensor | tuple[torch.Tensor, ...]:
         signature = self._contents.signature
-        outputs = self._execute(signature.bind(signature.positional(inputs, named)))
+        tensors = signature.bind(signature.positional(inputs, named))
+        signature.profile_of(tensors)
+        outputs = self._execute(tensors)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def _execute(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -93,7 +110,8 @@ class Engine(torch.nn.Module):
                 targets.check(contents.targets, contents.library, device)
                 self._runtimes[device] = Runtime(contents, device, self._runtime_cache)
             runtime = self._runtimes[device]
-            return runtime.replay(tensors) if self.cuda_graph else runtime.run(tensors)
+            state = self._state.for_call(contents.signature.inputs, tensors, device)
+            return (runtime.replay if self.cuda_graph else runtime.run)(tensors, state)
 
     def extra_repr(self) -> str:
         signature = self._contents.signature
@@ -104,20 +122,5 @@ class Engine(torch.nn.Module):
         return {**super().__getstate__(), "_runtimes": {}, "_lock": None}  # type: ignore[no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({"_runtime_cache": None, **state, "_lock": threading.Lock()})  # type: ignore[no-untyped-call]
-
-
-def load(
-    path: str | os.PathLike[str], *, runtime_cache: str | os.PathLike[str] | None = None
-) -> Engine:
-    """Reads a file that `Engine.save` wrote. No GPU is needed until the engine is called.
-
-    The file holds no pickle, but a plan is GPU code: load only those that you trust.
-    `runtime_cache` sets the engine's attribute of that name.
-
-    Raises:
-        ValueError: the file is truncated, damaged, of a later format, or no engine file.
-    """
-    engine = Engine(file.read(path))
-    engine.runtime_cache = runtime_cache
-    return engine
+        older = {"_runtime_cache": None, "_state": State()}
+        super().__setstate__({**older, **state, "_lock": threading.Lock()})  # type: ignore[no-untyped-call]

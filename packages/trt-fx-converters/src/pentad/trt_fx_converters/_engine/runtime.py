@@ -56,15 +56,15 @@ class Bindings:
     def launch(
         self, inputs: Sequence[torch.Tensor], stream: int, outputs: list[torch.Tensor] | None = None
     ) -> list[torch.Tensor]:
-        """Queues one run on `stream`, and gives the tensors that it will fill."""
+        """Queues one run on `stream`, and gives the tensors that it will fill.
+
+        The state comes last among both.
+        """
         signature = self._signature
         with _trt.logged_errors() as errors:
             self._set_shapes([tensor.shape for tensor in inputs], errors)
-            outputs = outputs or [
-                torch.empty(shape, dtype=port.dtype, device=self._device)
-                for port, shape in zip(signature.outputs, self._output_shapes, strict=True)
-            ]
-            ports = [*signature.inputs, *signature.outputs]
+            outputs = outputs or self._new_outputs(inputs)
+            ports = [*signature.all_inputs, *signature.all_outputs]
             for port, tensor in zip(ports, [*inputs, *outputs], strict=True):
                 address = (tensor if tensor.numel() else self._spare).data_ptr()
                 if not self._context.set_tensor_address(port.name, address):
@@ -72,6 +72,17 @@ class Bindings:
             if not self._context.execute_async_v3(stream):
                 raise RuntimeError(f"TensorRT could not run the engine: {' '.join(errors)}")
         return outputs
+
+    def _new_outputs(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        signature = self._signature
+        outputs = [
+            torch.empty(shape, dtype=port.dtype, device=self._device)
+            for port, shape in zip(signature.outputs, self._output_shapes, strict=True)
+        ]
+        state = zip(signature.state, inputs[len(signature.inputs) :], strict=True)
+        return outputs + [
+            x if p.name in signature.in_place else torch.empty_like(x) for p, x in state
+        ]
 
     def check_capturable(self, stream: int) -> None:
         """tensorrt-rtx swaps a dynamic engine's kernels as it runs, under any recorded graph."""
@@ -87,7 +98,7 @@ class Bindings:
             return
         self._input_shapes = None
         context, signature = self._context, self._signature
-        pairs = zip(signature.inputs, shapes, strict=True)
+        pairs = zip(signature.all_inputs, shapes, strict=True)
         accepted = all(context.set_input_shape(port.name, tuple(shape)) for port, shape in pairs)
         outputs = [context.get_tensor_shape(port.name) for port in signature.outputs]
         if (
@@ -142,20 +153,34 @@ class Runtime:
                 f"{contents.library_version} built: build it again here. {' '.join(errors)}"
             )
         self._cache = None if cache is None else _KernelCache(self._engine, cache)
-        self._bindings: Bindings | None = None
+        self._bindings: dict[int, Bindings] = {}  # by profile
         self._recordings: collections.OrderedDict[Any, _Recording] = collections.OrderedDict()
         self._stream: torch.cuda.Stream | None = None
         self._side, self._finished = torch.cuda.Stream(), torch.cuda.Event()
 
-    def run(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        if self._bindings is None:
-            self._bindings = self._new_bindings()
-        stream = self._take_turn()
+    def run(
+        self, tensors: Sequence[torch.Tensor], state: Sequence[torch.Tensor] = ()
+    ) -> list[torch.Tensor]:
+        profile = self._signature.profile_of(tensors)
+        if profile not in self._bindings:
+            self._bindings[profile] = self._new_bindings(profile)
+        bindings, stream = self._bindings[profile], self._take_turn()
         if torch.cuda.is_current_stream_capturing():
-            self._bindings.check_capturable(stream.cuda_stream)
-        outputs = self._launch(self._bindings, [bindable(each) for each in tensors], stream)
+            bindings.check_capturable(stream.cuda_stream)
+        results = self._launch(bindings, [*map(bindable, tensors), *state], stream)
+        outputs = self._advance(state, results)
         self._end_turn(stream)
         return outputs
+
+    def _advance(
+        self, state: Sequence[torch.Tensor], results: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        """Stores what TensorRT could not write in place, and gives the user's outputs."""
+        count = len(self._signature.outputs)
+        for port, old, new in zip(self._signature.state, state, results[count:], strict=True):
+            if port.name not in self._signature.in_place:
+                old.copy_(new)
+        return results[:count]
 
     def _launch(
         self,
@@ -172,19 +197,21 @@ class Runtime:
         stream.wait_stream(self._side)
         return outputs
 
-    def replay(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def replay(
+        self, tensors: Sequence[torch.Tensor], state: Sequence[torch.Tensor] = ()
+    ) -> list[torch.Tensor]:
         if torch.cuda.is_current_stream_capturing():  # the caller is recording a larger graph
-            return self.run(tensors)
+            return self.run(tensors, state)
         stream = self._take_turn()
-        key = tuple(tensor.shape for tensor in tensors)
+        key = (*(tensor.shape for tensor in tensors), *(each.data_ptr() for each in state))
         if key not in self._recordings:
-            self._recordings[key] = self._record(tensors)
+            self._recordings[key] = self._record(tensors, state)
             if len(self._recordings) > _GRAPHS_KEPT:
                 stream.synchronize()
                 self._recordings.popitem(last=False)
         self._recordings.move_to_end(key)
         recording = self._recordings[key]
-        for fixed, tensor in zip(recording.inputs, tensors, strict=True):
+        for fixed, tensor in zip(recording.inputs, tensors, strict=False):
             fixed.copy_(tensor)
         if recording.graph is None:
             with torch.inference_mode(False):
@@ -192,14 +219,16 @@ class Runtime:
                 recording.outputs = self._launch(recording.bindings, *given)
         else:
             recording.graph.replay()
-        outputs = [each.clone() for each in recording.outputs]
+        outputs = [each.clone() for each in self._advance(state, recording.outputs)]
         self._end_turn(stream)
         return outputs
 
-    def _record(self, tensors: Sequence[torch.Tensor]) -> _Recording:
-        bindings, side = self._new_bindings(with_graphs=True), self._side
+    def _record(self, tensors: Sequence[torch.Tensor], state: Sequence[torch.Tensor]) -> _Recording:
+        profile, side = self._signature.profile_of(tensors), self._side
+        bindings = self._new_bindings(profile, with_graphs=True)
         with torch.inference_mode(False):  # later calls write to these, in either mode
             inputs = [each.clone(memory_format=torch.contiguous_format) for each in tensors]
+            inputs += state
             if _trt.IS_RTX:
                 # It records for itself, once the kernels for these shapes are compiled, so long as
                 # the addresses stay. A graph of ours would hold its first, provisional kernels.
@@ -207,14 +236,15 @@ class Runtime:
             graph = torch.cuda.CUDAGraph()
             side.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(side):
-                # The first run at new shapes does work that cannot be recorded.
+                # The first run at new shapes does work that cannot be recorded. It writes to a
+                # KV cache only what the replay will write again.
                 bindings.launch(inputs, side.cuda_stream)
             side.synchronize()
             with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
                 outputs = bindings.launch(inputs, side.cuda_stream)
         return _Recording(graph, inputs, outputs, bindings)
 
-    def _new_bindings(self, with_graphs: bool = False) -> Bindings:
+    def _new_bindings(self, profile: int, with_graphs: bool = False) -> Bindings:
         settings = []
         if _trt.IS_RTX:
             settings.append(config := self._engine.create_runtime_config())
@@ -224,6 +254,10 @@ class Runtime:
                 config.set_runtime_cache(self._cache.kernels)
         with _trt.logged_errors() as errors:
             context = self._engine.create_execution_context(*settings)
+            if context is not None and profile:
+                if not context.set_optimization_profile_async(profile, self._side.cuda_stream):
+                    context = None
+                self._side.synchronize()
         if self._cache is not None:
             self._cache.save()
         if context is None:

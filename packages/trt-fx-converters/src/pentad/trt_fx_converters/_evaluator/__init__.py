@@ -4,7 +4,7 @@ It reads only the definition. It knows nothing of FX graphs or converters, so th
 them. Where TensorRT leaves a result undefined, as for an index out of range, it raises.
 """
 
-from . import arithmetic, movement, windows  # noqa: F401 (each registers its layers)
+from . import arithmetic, kv_cache, movement, windows  # noqa: F401 (each registers its layers)
 from .walk import Evaluator, evaluate
 
 __all__ = ["Evaluator", "evaluate"]

@@ -12,6 +12,7 @@ import torch
 
 from .. import _trt
 from .._network import Network, signature_of
+from .._state import State
 from .._trt import ILayer, INetworkDefinition, ITensor, trt
 from .kernels import KERNELS, Kernel, type_of
 
@@ -24,7 +25,8 @@ def evaluate(
     """Computes a network's outputs on the CPU, from its TensorRT layers alone.
 
     This checks a conversion; it does not stand in for an engine. Each layer is computed in float32
-    and rounded to its own dtype, whereas an engine may fuse layers and round less often.
+    and rounded to its own dtype, whereas an engine may fuse layers and round less often. A network
+    with state keeps it from call to call, until `network.reset()`.
 
     Args:
         network: a `Network`, or a bare `INetworkDefinition`.
@@ -40,12 +42,12 @@ def evaluate(
     """
     if not isinstance(network, Network | trt.INetworkDefinition):
         raise TypeError(f"expected a Network, as convert() gives, not {type(network).__name__}")
-    evaluator = Evaluator(network)
-    if not evaluator.outputs:
+    evaluator = Evaluator(network, with_state=True)
+    signature = evaluator.signature
+    if not signature.outputs:
         raise ValueError("the network has no outputs: mark one with Network.output")
-    # An output may be a view of an input or of a weight.
-    results = evaluator.run(evaluator.signature.positional(inputs, named))
-    return tuple(each.clone(memory_format=torch.contiguous_format) for each in results)
+    state = network._state if isinstance(network, Network) else State()
+    return tuple(evaluator.call(signature.bind(signature.positional(inputs, named)), state))
 
 
 @dataclasses.dataclass
@@ -57,9 +59,17 @@ class _Step:
 
 
 class Evaluator:
-    """A network's layers in order, to be run for its outputs and for any tensors `watched`."""
+    """A network's layers in order, to be run for its outputs and for any tensors `watched`.
 
-    def __init__(self, network: Network | INetworkDefinition, watched: Iterable[ITensor] = ()):
+    `with_state` puts the state's new values after the outputs.
+    """
+
+    def __init__(
+        self,
+        network: Network | INetworkDefinition,
+        watched: Iterable[ITensor] = (),
+        with_state: bool = False,
+    ):
         ours = isinstance(network, Network)
         definition: INetworkDefinition = network.trt if ours else network
         self.signature = network._signature() if ours else signature_of(network)
@@ -69,24 +79,41 @@ class Evaluator:
             for k, v in remembered.items()
             if v.dtype in _NARROW_FLOATS or k.dtype.name == "INT4"
         }
-        self._inputs = [definition.get_input(i) for i in range(definition.num_inputs)]
-        self.outputs = [definition.get_output(i) for i in range(definition.num_outputs)]
+        ends = [definition.get_input(i) for i in range(definition.num_inputs)]
+        ends += [definition.get_output(i) for i in range(definition.num_outputs)]
+        by_name, signature = {tensor.name: tensor for tensor in ends}, self.signature
+        self._inputs = [by_name[port.name] for port in signature.all_inputs]
+        outputs = signature.all_outputs if with_state else signature.outputs
+        self.outputs = [by_name[port.name] for port in outputs]
         layers = [definition.get_layer(i) for i in range(definition.num_layers)]
         self._steps = self._order(layers, [*self.outputs, *watched])
 
+    def call(self, tensors: Sequence[torch.Tensor], state: State) -> list[torch.Tensor]:
+        """The outputs for bound inputs, as new tensors. It advances `state`."""
+        views = state.for_call(self.signature.inputs, tensors, torch.device("cpu"))
+        # An output may be a view of an input, of the state or of a weight.
+        results = [
+            each.clone(memory_format=torch.contiguous_format)
+            for each in self.run([*tensors, *views])
+        ]
+        count = len(self.signature.outputs)
+        for view, result in zip(views, results[count:], strict=True):
+            view.copy_(result)
+        return results[:count]
+
     def run(
         self,
-        inputs: Sequence[Any],
+        inputs: Sequence[torch.Tensor],
         observe: Callable[[ITensor, torch.Tensor], None] = lambda tensor, value: None,
         around: Mapping[ITensor, Callable[..., torch.Tensor]] | None = None,
         with_gradients: bool = False,
     ) -> list[torch.Tensor]:
-        """The outputs. `observe` sees every tensor once, before its memory is let go.
+        """The outputs, for bound inputs and then the state. `observe` sees every tensor once.
 
         A function in `around` stands for the layer that reads its key. It is given that tensor's
         value, and a function that computes the layer with some of its inputs replaced.
         """
-        tensors = [each.detach().cpu() for each in self.signature.bind(inputs)]
+        tensors = [each.detach().cpu() for each in inputs]
         values = dict(zip(self._inputs, tensors, strict=True)) | self._unreadable
         for tensor, value in values.items():
             observe(tensor, value)

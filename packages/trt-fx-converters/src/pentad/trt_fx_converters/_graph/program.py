@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -14,8 +14,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, GraphModule, Node
 
-from .._errors import TRAINING_MODE, Finding
-from .._signature import Axis, Port, Signature, leaves_by_path
+from .._signature import STATE, Axis, Port, Signature, leaves_by_path
 from .._torch_compat import (
     TRACING,
     ValueRanges,
@@ -26,8 +25,16 @@ from .._torch_compat import (
     pytree,
     shape_environment,
 )
-from . import bounds, fusion, nodes, rewrites
+from . import bounds, fusion, kv_cache, nodes, rewrites
 from .tracing import MINIMUMS
+
+
+class Kept(NamedTuple):
+    """A tensor that lasts from one call to the next. An `initial` of None stands for zeros."""
+
+    port: Port
+    initial: torch.Tensor | None
+    final: Node
 
 
 @dataclasses.dataclass
@@ -40,7 +47,8 @@ class Program:
         inputs: the port of each tensor input, in order.
         fixed: the arguments that are no tensors, by path.
         guards: what tracing assumed of the dynamic sizes.
-        written: for each input or buffer that the model changes in place, its final value.
+        written: for each input that the model changes in place, its final value.
+        state: the buffers that it changes.
         out_spec: how the model nests its outputs.
         ranges: the bounds of the dynamic sizes.
         keywords: this and the next two are as in `Signature`.
@@ -61,6 +69,7 @@ class Program:
     truncates: bool = False
     doubles: list[bool] = dataclasses.field(default_factory=list)
     examples: list[torch.Tensor] | None = None
+    state: dict[Node, Kept] = dataclasses.field(default_factory=dict)
 
     @property
     def signature(self) -> Signature:
@@ -71,22 +80,30 @@ class Program:
             self.keywords,
             self.keywords_in_order,
             self.truncates,
+            tuple(each.port for each in self.state.values()),
+            tuple(
+                each.port.name
+                for each in self.state.values()
+                if each.final.target is kv_cache.UPDATE_CACHE
+            ),
         )
 
-    def state_changes(self) -> list[Finding]:
-        reason = "it changes the buffer {}, and an engine keeps no state. Pass it as an input, "
-        reason += f"unless the model is {TRAINING_MODE}"
-        return [
-            nodes.finding(value, reason.format(target.name))
-            for target, value in self.written.items()
-            if target not in self.inputs
-        ]
+    @property
+    def finals(self) -> list[Node]:
+        return [*self.written.values(), *(each.final for each in self.state.values())]
 
 
 def read(
-    exported: ExportedProgram, example_inputs: Any = None, truncate_double: bool = False
+    exported: ExportedProgram,
+    example_inputs: Any = None,
+    truncate_double: bool = False,
+    returned_state: Sequence[str] = (),
+    whole: bool = True,
 ) -> Program:
-    """The program of `exported`, which is left as it was."""
+    """The program of `exported`, which is left as it was.
+
+    `returned_state` names the last inputs, if the last outputs are their next values.
+    """
     ranges = bounds.stated(exported)
     program = _copy(exported, ranges)
     if not rewrites.remove_mutation(program.graph):
@@ -100,6 +117,15 @@ def read(
     rewrites.remove_dead_nodes(program.graph, keep=program.written.values())
     if truncate_double:
         _truncate_double(program)
+    _find_state(program)
+    finals = {node: each.final for node, each in program.state.items()}
+    if returned_state:
+        outputs: Any = program.graph.output_node().args[0]
+        count = len(returned_state)
+        finals.update(zip(list(program.inputs)[-count:], outputs[-count:], strict=True))
+    if finals and whole:
+        kv_cache.fuse(program.graph, finals, program.constants)
+        rewrites.remove_dead_nodes(program.graph, keep=program.finals)
     fusion.fuse(program.graph, program.constants)
     _allow_empty_axes(program, bounds.may_be_empty(program.graph, program.guards, ranges))
     if isinstance(example_inputs, Mapping):
@@ -115,7 +141,29 @@ def read(
                 for axis, size in zip(port.shape, tensor.shape, strict=True)
             ]
             program.inputs[node] = dataclasses.replace(port, shape=tuple(shape))
+    if returned_state:
+        _keep_last_inputs(program, returned_state)
     return program
+
+
+def _find_state(program: Program) -> None:
+    for node in [each for each in program.written if each not in program.inputs]:
+        value = program.constants.pop(node).detach()
+        port = Port(STATE + node.meta["weight_name"], value.dtype, tuple(value.shape))
+        initial = value.to("cpu", copy=True).contiguous() if value.any() else None
+        program.state[node] = Kept(port, initial, program.written.pop(node))
+
+
+def _keep_last_inputs(program: Program, names: Sequence[str]) -> None:
+    output, count = program.graph.output_node(), len(names)
+    results: Any = output.args[0]
+    output.args = (results[:-count],)
+    for node, name, final in zip(
+        list(program.inputs)[-count:], names, results[-count:], strict=True
+    ):
+        port = program.inputs.pop(node)
+        program.state[node] = Kept(Port(STATE + name, port.dtype, port.shape), None, final)
+    program.examples = program.examples and program.examples[:-count]
 
 
 def _truncate_double(program: Program) -> None:
@@ -176,6 +224,7 @@ def _copy(exported: ExportedProgram, stated: dict[sympy.Symbol, ValueRanges[Any]
         value = node.meta.get("val")
         if spec.kind != InputKind.USER_INPUT:
             program.constants[node] = weights.get(spec.target or "")
+            node.meta["weight_name"] = spec.target
             if getattr(program.constants[node], "is_meta", False):
                 raise ValueError(f"{spec.target} is on the meta device: load the weights first")
         elif isinstance(value, torch.Tensor):

@@ -50,13 +50,16 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
     args, kwargs = pytree.tree_map_only(torch.Tensor, fresh_copy, arguments(model, example_inputs))
     try:
         with TRACING, torch.no_grad():
-            exported = _trace(_stand_in(model, {}), args, kwargs, dynamic_shapes)
+            twin = _stand_in(model, {})
+            assigned = _watch_attributes(twin)
+            exported = _trace(twin, args, kwargs, dynamic_shapes)
     except Exception as error:
         error.add_note(
             "torch.export could not trace the model. One from Transformers needs use_cache=False. "
             'For one that branches on values, use torch.compile(model, backend="pentad_trt").'
         )
         raise
+    _refuse_hidden_state(exported, assigned)
     exported.graph_module.meta[MINIMUMS] = stated_minimums(
         exported, model, args, kwargs, dynamic_shapes
     )
@@ -89,6 +92,38 @@ def _stand_in(module: Any, made: dict[int, Any]) -> Any:
         if inspect.ismethod(value) and id(value.__self__) in made:
             vars(twin)[name] = types.MethodType(value.__func__, made[id(value.__self__)])
     return twin
+
+
+def _watch_attributes(twin: torch.nn.Module) -> set[str]:
+    """Fills with the names of the plain tensor attributes that a call replaces."""
+    before = [
+        (f"{path}.{name}".lstrip("."), module, name, value)
+        for path, module in twin.named_modules()
+        for name, value in vars(module).items()
+        if isinstance(value, torch.Tensor)
+    ]
+    assigned: set[str] = set()
+
+    def note(*_: Any) -> None:
+        assigned.update(
+            full for full, module, name, old in before if vars(module).get(name) is not old
+        )
+
+    if before:
+        twin._forward_hooks = twin._forward_hooks.copy()
+        twin.register_forward_hook(note)
+    return assigned
+
+
+def _refuse_hidden_state(exported: ExportedProgram, assigned: set[str]) -> None:
+    """Export would give every call the value that such an attribute had at first."""
+    read = {node.name for node in exported.graph.find_nodes(op="placeholder") if node.users}
+    for name, target in exported.graph_signature.inputs_to_lifted_tensor_constants.items():
+        if target in assigned and name in read:
+            raise ValueError(
+                f"the model reads and then replaces its attribute {target}, which is no buffer: "
+                "register it with register_buffer, and it becomes the engine's state"
+            )
 
 
 def _trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:

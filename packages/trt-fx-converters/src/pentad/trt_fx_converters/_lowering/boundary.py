@@ -14,6 +14,8 @@ from .._graph import nodes
 from .._graph.program import Program, is_about_strides
 from .._layers.value import Value, as_value, check_rank
 from .._network import Network
+from .._signature import next_name
+from .._state import State
 from .._torch_compat import bound_sympy, expression
 from . import dtypes, results
 from .sizes import Sizes
@@ -24,7 +26,9 @@ def add_inputs(
 ) -> dict[Node, Any]:
     network._arguments = program.signature
     values: dict[Node, Any] = {}
-    for node, port in program.inputs.items():
+    state = {node: each.port for node, each in program.state.items()}
+    network._state = State(list(state.values()), [each.initial for each in program.state.values()])
+    for node, port in (program.inputs | state).items():
         fake = node.meta["val"]
         try:
             dtypes.check(port.dtype)
@@ -95,3 +99,10 @@ def add_outputs(
             findings.append(nodes.finding(node, f"it is an output, and {refusal}"))
     if not findings and not network.trt.num_outputs:
         findings.append(nodes.finding(graph.output_node(), "the model returns no tensor"))
+
+
+def add_next_state(program: Program, values: Sequence[Value], network: Network) -> None:
+    for state, value in zip(program.state.values(), values, strict=True):
+        tensor = value.to(state.port.dtype).trt
+        network._add_output(tensor)
+        network.trt.get_output(network.trt.num_outputs - 1).name = next_name(state.port.name)

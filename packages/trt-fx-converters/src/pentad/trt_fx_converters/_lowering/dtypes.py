@@ -58,6 +58,9 @@ def float_type(
     """The type that floating-point operands are cast to; None leaves each as it is declared."""
     if kind is Kind.WIDE:
         return torch.float32
+    if kind is Kind.IN_PLACE:
+        first: Value = next(iter(operands))
+        return first.dtype
     if kind is Kind.DECLARED or not declared.is_floating_point:
         return None
     half = HALVES.get(precision or "") if declared == torch.float32 else declared

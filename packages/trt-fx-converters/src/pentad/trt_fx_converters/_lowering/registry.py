@@ -27,6 +27,7 @@ class Kind(enum.Enum):
     SIMPLE = "computes in the type of its operands"
     MOVES = "changes no value"
     PRODUCT = "casts or quantizes its own operands to the network's precision"
+    IN_PLACE = "keeps the type of its first operand, whose memory it writes"
     DECLARED = "sees the dtypes that the graph declares"
 
 

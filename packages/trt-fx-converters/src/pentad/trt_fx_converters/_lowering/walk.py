@@ -59,9 +59,12 @@ class Lowering:
             values = boundary.add_inputs(self.program, self.network, self.sizes, self.findings)
             for node, value in values.items():
                 self._finish(node, value)
-            outputs = self._walk(graph, values, self.program.constants.__getitem__, self._top_level)
+            finals = [each.final for each in self.program.state.values()]
+            weights = self.program.constants.__getitem__
+            outputs, *state = self._walk(graph, values, weights, self._top_level, finals)
             if not self.findings:
                 boundary.add_outputs(graph, outputs, self.network, self.sizes, self.findings)
+                boundary.add_next_state(self.program, state, self.network)
         # These point back at the network, whose weights would then wait for the collector.
         self.network._shared.clear()
         return self.network
@@ -72,8 +75,11 @@ class Lowering:
         values: dict[Node, Any],
         attribute: Callable[[Node], Any],
         convert: Callable[[Node, Operands], Any],
+        also: Sequence[Node] = (),
     ) -> Any:
+        """The graph's result, and then the values of the nodes in `also`."""
         readers = {node: len(node.users) for node in graph.nodes}
+        readers.update((node, readers[node] + 1) for node in also)
 
         def value_of(node: Node) -> Any:
             if node not in values:  # weights come to the CPU one at a time
@@ -92,7 +98,7 @@ class Lowering:
                     readers[source] -= 1
                     if not readers[source]:
                         del values[source]
-        return map_arg(graph.output_node().args[0], value_of)
+        return map_arg((graph.output_node().args[0], *also), value_of)
 
     def _top_level(self, node: Node, operands: Operands) -> Any:
         definition = self.network.trt
@@ -195,7 +201,7 @@ class Lowering:
         try:
             return self._walk(
                 module.graph, values, lambda n: getattr(module, str(n.target)), convert
-            )
+            )[0]
         finally:
             self._depth -= 1
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .._engine.module import Engine
-from .._evaluator import evaluate
+from .._evaluator import Evaluator
 from .._network import Network
 
 
@@ -16,11 +16,11 @@ class EvaluatedEngine(Engine):
 
     def __init__(self, engine: Engine, network: Network) -> None:
         super().__init__(engine._contents)
-        self._network = network
+        self._network, self._evaluator = network, Evaluator(network, with_state=True)
 
     def _execute(self, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         with self._lock:
-            results = evaluate(self._network, *tensors)
+            results = self._evaluator.call(tensors, self._state)
         return [each.to(tensors[0].device) if tensors else each for each in results]
 
     def __getstate__(self) -> dict[str, Any]:

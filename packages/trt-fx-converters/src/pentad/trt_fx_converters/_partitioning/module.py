@@ -11,6 +11,7 @@ from torch.fx import GraphModule
 from .._engine.module import Engine
 from .._errors import Finding
 from .._graph.program import Program
+from .._state import State
 from .._torch_compat import pytree
 from .profile import ShapeConstraints
 
@@ -50,7 +51,18 @@ class CompiledModule(torch.nn.Module):
         self._out_spec, self._doubles, self.kept = _program.out_spec, _program.doubles, tuple(_kept)
         self._written = [list(_program.inputs).index(node) for node in _program.written]
         self._allowed_shapes: list[torch.Size] | None = None
+        initial = [each.initial for each in _program.state.values()]
+        self._state = State(self._signature.state, initial)
         self.eval()
+
+    @property
+    def state(self) -> dict[str, torch.Tensor]:
+        """The buffers that the model changes, by name."""
+        return self._state.by_name()
+
+    def reset(self) -> None:
+        """Gives the state the values that it had when the model was compiled."""
+        self._state.reset()
 
     @property
     def engines(self) -> tuple[Engine, ...]:
@@ -69,9 +81,15 @@ class CompiledModule(torch.nn.Module):
                 )
         with torch.no_grad():
             # The graph was traced on contiguous inputs, and may view them as only those allow.
-            outputs, finals = self._steps(*[each.contiguous() for each in tensors])
-            for index, final in zip(self._written, finals, strict=True):
-                self._signature.flatten(arguments)[index].copy_(final)
+            state = self._state.values(tensors[0].device if tensors else None)
+            outputs, finals = self._steps(*[each.contiguous() for each in tensors], *state)
+            if state:  # A result may be a view of the state.
+                outputs, finals = pytree.tree_map_only(torch.Tensor, torch.clone, (outputs, finals))
+            given = self._signature.flatten(arguments) if self._written else []
+            for old, final in zip(
+                [*(given[i] for i in self._written), *state], finals, strict=True
+            ):
+                old.copy_(final)
         if self._doubles:
             outputs = [x.double() if d else x for x, d in zip(outputs, self._doubles, strict=True)]
         assert self._out_spec is not None
@@ -90,7 +108,7 @@ class CompiledModule(torch.nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_keywords" in state:  # as version 0.1 pickled it
             state["_signature"].keywords = state.pop("_keywords")
-        super().__setstate__({"_doubles": [], "kept": (), **state})  # type: ignore[no-untyped-call]
+        super().__setstate__({"_doubles": [], "kept": (), "_state": State(), **state})  # type: ignore[no-untyped-call]
 
     def __repr__(self) -> str:
         title = f"CompiledModule(engines: {len(self.engines)}, in torch: {len(self.findings)})"

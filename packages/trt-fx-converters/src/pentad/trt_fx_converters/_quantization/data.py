@@ -7,8 +7,11 @@ from typing import Any
 
 import torch
 
+from .._evaluator import Evaluator
+from .._network import Network
 from .._precision import Quantization
 from .._signature import Axis, Signature
+from .._state import State
 
 
 def check(settings: Quantization | None, precision: Any, calibration: Any) -> None:
@@ -45,6 +48,28 @@ def fitted(signature: Signature, batches: Iterable[Any]) -> Iterator[Sequence[to
             raise type(error)(f"calibration item {count}: {error}") from None
     if not count:
         raise ValueError("calibration is empty: give it at least one tuple of inputs")
+
+
+def with_state(
+    network: Network, pieces: Sequence[Sequence[torch.Tensor]], carried: bool
+) -> Iterator[Sequence[torch.Tensor]]:
+    """Each piece and the state that it meets: if `carried`, as the pieces before it left that."""
+    ports, cpu = network._signature().inputs, torch.device("cpu")
+    fresh = State(network._state.ports, network._state.initial)
+    evaluator, state = Evaluator(network, with_state=True) if fresh.ports else None, None
+    for piece in pieces:
+        initial = fresh.for_call(ports, piece, cpu)
+        if evaluator is None or not carried:
+            yield [*piece, *initial]
+            continue
+        try:
+            given = [*piece, *(state or initial)]
+            results = evaluator.run(given)
+        except RuntimeError:  # A cache is full, so the next sequence starts.
+            given = [*piece, *initial]
+            results = evaluator.run(given)
+        state = results[-len(initial) :]
+        yield given
 
 
 def _pieces(signature: Signature, batch: Sequence[Any]) -> Iterator[Sequence[Any]]:

@@ -17,6 +17,9 @@ _BINS = 1 << (31 - _DROPPED_BITS)
 _STRENGTHS = (0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 # Smoothing brings many channels up to the limit, so that new data would pass it in some.
 _HEADROOM = 1.4
+# A channel that was quiet in calibration may be loud on other data, as after a GELU. So each is
+# taken to reach at least as far as this share of the channels did, and only outliers are smoothed.
+_ORDINARY = 0.98
 _FP8_NOISE = 2.0**-10  # the mean squared relative error of three bits of mantissa
 _FP8_LEAST_STEP = 2.0**-9
 
@@ -80,9 +83,9 @@ class Channels:
         """SmoothQuant's factors for the `[outputs, inputs]` weight of all that read this tensor."""
         if settings.smoothing is None or not self.largest.any() or not weight.any():
             return None
+        reach = self.largest.clamp(min=self.largest.quantile(_ORDINARY, interpolation="lower"))
         sizes, columns = (
-            each.clamp(min=float(each.max()) * 1e-5)
-            for each in (self.largest, weight.abs().amax(0))
+            each.clamp(min=float(each.max()) * 1e-5) for each in (reach, weight.abs().amax(0))
         )
 
         def factors(strength: float) -> Tensor:
@@ -92,18 +95,23 @@ class Channels:
         if not isinstance(settings.smoothing, str):
             return factors(settings.smoothing)
         choices = [torch.ones_like(sizes), *map(factors, _STRENGTHS)]
-        noises = [self._noise(weight, each, settings, storage) for each in choices]
+        noises = [self._noise(weight, reach, each, settings, storage) for each in choices]
         best = noises.index(min(noises))
         # Smoothing costs a multiplication, so it must earn that.
         return choices[best] if noises[best] < 0.5 * noises[0] else None
 
     def _noise(
-        self, weight: Tensor, factors: Tensor, settings: Quantization, storage: torch.dtype
+        self,
+        weight: Tensor,
+        reach: Tensor,
+        factors: Tensor,
+        settings: Quantization,
+        storage: torch.dtype,
     ) -> float:
         """The expected squared error of the product, if rounding errors are independent."""
         power = (self._squares / self.rows).float() / factors**2
         weight = weight * factors
-        step = (self.largest / factors).max() / LARGEST[storage]
+        step = (reach / factors).max() / LARGEST[storage]
         if storage == torch.int8:
             of_x = torch.minimum(step**2 / 12, power)
         else:

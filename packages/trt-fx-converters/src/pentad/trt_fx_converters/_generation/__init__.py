@@ -1,0 +1,1 @@
+"""Text generation from a Transformers model, which is imported only when it is needed."""
