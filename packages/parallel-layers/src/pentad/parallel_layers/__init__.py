@@ -20,7 +20,7 @@ from ._layers import (
     PatchEmbedding,
     RMSNorm,
 )
-from ._parallelize import materialize, parallelize
+from ._parallelize import Description, describe, materialize, parallelize
 from ._planner import Estimate, plan
 from ._saving import full_state_dict, save_pretrained
 
@@ -30,6 +30,7 @@ __all__ = [
     "Attention",
     "Classifier",
     "CrossEntropyLoss",
+    "Description",
     "Dropout",
     "Embedding",
     "Estimate",
@@ -38,6 +39,7 @@ __all__ = [
     "Linear",
     "PatchEmbedding",
     "RMSNorm",
+    "describe",
     "full_state_dict",
     "gather",
     "init",

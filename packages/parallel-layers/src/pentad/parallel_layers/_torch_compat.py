@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
+from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
 import torch
@@ -19,6 +20,7 @@ from torch.distributed.tensor._dtensor_spec import TensorMeta
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.optim.optimizer import _foreach_supported_types as _optimizer_foreach_types
 from torch.utils import _foreach_utils, _python_dispatch, checkpoint
+from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
 
 StridedShard = _StridedShard
@@ -41,6 +43,11 @@ SLOW_IMPORTS = ["torch._dynamo", "torch.distributed.checkpoint"]
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""
     return torch._C._current_graph_task_id() != -1
+
+
+def checkpoint_marker() -> object:
+    """A value that changes on entering an activation checkpoint, reentrant or not."""
+    return torch.is_grad_enabled(), torch._C._autograd._top_saved_tensors_default_hooks(False)
 
 
 def eager(function: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -135,6 +142,18 @@ def safe_softmax(scores: torch.Tensor, dim: int) -> torch.Tensor:
     """`softmax`, with zeros in place of NaN where every score is minus infinity."""
     weights: torch.Tensor = torch.ops.aten._safe_softmax(scores, dim)
     return weights
+
+
+def tensor_without_memory(kind: type[_T], shape: Sequence[int], like: torch.Tensor) -> _T:
+    """An instance of a tensor subclass that has a shape, and the dtype and device of `like`."""
+    make: Any = torch.Tensor._make_wrapper_subclass
+    return cast(_T, make(kind, shape, dtype=like.dtype, device=like.device))
+
+
+def inlined(function: Any) -> Callable[..., Any]:
+    """A function of `torch.nn.functional` whose body runs, and dispatches its steps one by one."""
+    names = function.__globals__ | {"has_torch_function": lambda _: False}
+    return FunctionType(function.__code__, names, function.__name__, function.__defaults__)
 
 
 def spec_of(tensor: DTensor) -> DTensorSpec:
@@ -236,6 +255,16 @@ def hooks_of(module: nn.Module) -> Iterator[Callable[..., Any]]:
     yield from module._forward_pre_hooks.values()
     yield from module._backward_hooks.values()
     yield from module._backward_pre_hooks.values()
+
+
+def bare_copy(module: nn.Module) -> nn.Module:
+    """A shallow copy with no hooks, children or `forward` of its own."""
+    twin = object.__new__(type(module))
+    vars(twin).update(vars(module) | vars(nn.Module()), training=False)
+    vars(twin).pop("forward", None)
+    twin._parameters.update(module._parameters)
+    twin._buffers.update(module._buffers)
+    return twin
 
 
 def reset_method(module: nn.Module) -> Callable[[], None] | None:

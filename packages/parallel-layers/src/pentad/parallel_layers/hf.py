@@ -13,7 +13,8 @@ from torch.distributed.tensor import DTensor
 
 from ._dtensor import gather, laid_out_like, local_data
 from ._grid import Grid
-from ._parallelize import Weights, allow_accelerate, grid_of
+from ._modules import is_peft_model
+from ._parallelize import Weights, allow_accelerate, grid_of, sharded_logits
 from ._saving import save_pretrained
 from ._torch_compat import tree_map_only
 
@@ -169,8 +170,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         return float(super().floating_point_ops(inputs)) / self._grid_size
 
     def training_step(self, model: nn.Module, *args: Any, **kwargs: Any) -> torch.Tensor:
-        """Run forward and backward, and before an optimizer step average over the replicas."""
-        loss = super().training_step(model, *args, **kwargs)
+        """Run forward and backward on sharded logits; before a step, average over the replicas."""
+        with sharded_logits(model):
+            loss = super().training_step(model, *args, **kwargs)
         if self._replicas and self.accelerator.sync_gradients:
             self._replicas.average_gradients(model)
         return gather(loss)
@@ -232,14 +234,19 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if (grid := self._grid) is None:
             super()._load_from_checkpoint(resume_from_checkpoint, model)
             return
-        Weights(folder, self.model, strict=True).load(self.model)
+        self._load_weights(folder)
         if (folder / _GRID_STATE).is_file():
             grid.load_state_dict(json.loads((folder / _GRID_STATE).read_bytes()))
 
+    def _load_weights(self, folder: Path) -> None:
+        if is_peft_model(self.model):  # whose files hold only the adapters
+            super()._load_from_checkpoint(str(folder))
+        else:
+            Weights(folder, self.model, strict=True).load(self.model)
+
     def _load_best_model(self) -> None:
         if self._is_sharded:
-            best = Path(self.state.best_model_checkpoint)
-            Weights(best, self.model, strict=True).load(self.model)
+            self._load_weights(Path(self.state.best_model_checkpoint))
             self.accelerator.wait_for_everyone()  # rank 0 may now delete checkpoints
         else:
             super()._load_best_model()

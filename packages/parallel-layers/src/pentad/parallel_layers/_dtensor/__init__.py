@@ -4,6 +4,7 @@ from ._converter import DTensorConverter, converter_of, gather
 from ._parameters import (
     accept_whole_tensors,
     assign,
+    cut_shard,
     is_sharded,
     laid_out_like,
     local_data,
@@ -23,6 +24,7 @@ __all__ = [
     "accept_whole_tensors",
     "assign",
     "converter_of",
+    "cut_shard",
     "gather",
     "is_metadata",
     "is_sharded",

@@ -85,6 +85,12 @@ class DTensorConverter:
         wrapped: torch.Tensor = _FromLocal.apply(local, self, layout, strides)
         return wrapped
 
+    def in_blocks(self, tensor: torch.Tensor) -> Any:
+        """The same values in torch's own placements, where each rank holds one block."""
+        shard = self.to_local(tensor)
+        layout = tuple(sharding._replace(runs=()) for sharding in shard.layout)
+        return self.from_local(redistribute(self.transport, shard, layout))
+
     def all_gather(self, shard: LocalShard) -> torch.Tensor:
         """All-gather a local shard into a plain tensor."""
         return redistribute(self.transport, shard, replicated(shape_of(shard.layout))).local

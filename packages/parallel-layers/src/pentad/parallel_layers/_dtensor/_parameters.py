@@ -11,7 +11,7 @@ from torch.distributed.tensor import DTensor, distribute_tensor
 from .._sharding import Index, Layout, MeshPosition
 from .._torch_compat import local_tensor, own_parameters
 from ._converter import ONE_RANKS_SHARD, converter_of, gather
-from ._placements import layout_of
+from ._placements import in_sections, layout_of
 from ._tensor import GridTensor
 
 
@@ -31,6 +31,14 @@ def position_of(parameter: torch.Tensor) -> MeshPosition:
 def local_index(parameter: torch.Tensor) -> Index:
     """The index of this rank's shard in the whole parameter."""
     return position_of(parameter).slices(stored_layout(parameter))
+
+
+def cut_shard(whole: torch.Tensor, position: MeshPosition, layout: Layout) -> torch.Tensor:
+    """A copy of the shard of a whole tensor that the rank at `position` holds."""
+    local = whole.new_empty(position.local_shape(layout))
+    for box in position.boxes(layout):
+        local[box.local] = whole[box.whole]
+    return local
 
 
 def stored_layout(parameter: torch.Tensor) -> Layout:
@@ -76,6 +84,8 @@ def _usable(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
         return value
     if not is_sharded(value):
         return value.to_local() if layout_of(value) is not None else value
+    if in_sections(value) and local_tensor(value).shape == value.shape:
+        return local_tensor(value)  # torch's `full_state_dict` option found nothing to cut off
     mesh = value.device_mesh
     if isinstance(parameter, DTensor) and mesh is parameter.device_mesh:
         return value
@@ -101,7 +111,7 @@ def laid_out_like(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
     elif layout is None:
         return distribute_tensor(gather(value), mesh, placements, src_data_rank=None)
     else:
-        local = gather(value)[local_index(parameter)].clone(memory_format=torch.contiguous_format)
+        local = cut_shard(gather(value).detach(), position_of(parameter), layout)
     if not local.is_meta:
         local = local.to(mesh.device_type)
     if isinstance(parameter, GridTensor) and layout is not None:

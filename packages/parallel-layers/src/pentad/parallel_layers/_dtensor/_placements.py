@@ -8,8 +8,39 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from .._sharding import DimSharding, Layout, replicated, shape_of
+from .._sharding import DimSharding, Layout, Run, replicated, shape_of
 from .._torch_compat import DTensorSpec, StridedShard, make_spec, spec_of
+
+
+class SectionShard(Placement):
+    """The placement of a fused projection, of which each rank holds a part of every section.
+
+    It is no `Shard`, so that code which would take the shard for one block of the whole raises.
+    """
+
+    def __init__(self, dim: int, runs: Sequence[Sequence[int]]) -> None:
+        super().__init__()
+        self.dim, self.runs = dim, tuple(Run(*run) for run in runs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SectionShard) and (self.dim, self.runs) == (other.dim, other.runs)
+
+    def __hash__(self) -> int:
+        return hash((self.dim, self.runs))
+
+    def __repr__(self) -> str:
+        return f"SectionShard(dim={self.dim})"
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return SectionShard, (self.dim, [tuple(run) for run in self.runs])
+
+
+torch.serialization.add_safe_globals([SectionShard])
+
+
+def in_sections(tensor: DTensor) -> bool:
+    """Whether a rank's shard is several blocks of the whole."""
+    return any(isinstance(placement, SectionShard) for placement in spec_of(tensor).placements)
 
 
 def layout_of(tensor: torch.Tensor) -> Layout | None:
@@ -36,6 +67,7 @@ def with_layout(tensor: DTensor) -> tuple[DTensor, Layout]:
 def _layout_for(spec: DTensorSpec) -> Layout | None:
     sizes, shape = spec.mesh.shape, spec.shape
     axes: list[list[int]] = [[] for _ in shape]
+    runs = {p.dim: p.runs for p in spec.placements if isinstance(p, SectionShard)}
     for axis, placement in reversed(list(enumerate(spec.placements))):
         if isinstance(placement, StridedShard):
             later = axes[placement.dim]
@@ -43,13 +75,13 @@ def _layout_for(spec: DTensorSpec) -> Layout | None:
             if placement.split_factor != count or shape[placement.dim] % (count * sizes[axis]):
                 return None
             later.append(axis)
-        elif isinstance(placement, Shard):
+        elif isinstance(placement, Shard | SectionShard):
             axes[placement.dim].insert(0, axis)
         elif not placement.is_replicate():
             return None
     return tuple(
-        DimSharding(size, tuple(axis for axis in order if sizes[axis] > 1))
-        for size, order in zip(shape, axes, strict=True)
+        DimSharding(size, tuple(axis for axis in order if sizes[axis] > 1), runs=runs.get(dim, ()))
+        for dim, (size, order) in enumerate(zip(shape, axes, strict=True))
     )
 
 
@@ -62,6 +94,8 @@ def spec_for(
         for depth, axis in enumerate(sharding.axes):
             outer = math.prod(mesh.shape[other] for other in sharding.axes[:depth] if other > axis)
             placements[axis] = StridedShard(dim, split_factor=outer) if outer > 1 else Shard(dim)
+            if sharding.runs:
+                placements[axis] = SectionShard(dim, sharding.runs)
     shape = shape_of(layout)
     return make_spec(mesh, placements, shape, strides or _strides(shape), dtype)
 

@@ -19,6 +19,8 @@ from .._torch_compat import (
     spec_of,
     without_subclass_functions,
 )
+from . import _checkpointing
+from ._placements import in_sections
 
 if TYPE_CHECKING:
     from ._converter import DTensorConverter
@@ -88,8 +90,25 @@ class GridTensor(DTensor):
     def redistribute(self, *args: Any, **options: Any) -> "GridTensor":
         """The same values with other placements."""
         self.converter.refresh(self)
+        if in_sections(self):  # which torch cannot read
+            return self.converter.in_blocks(self).redistribute(*args, **options)
         with without_subclass_functions():
             return self.converter.adopt(super().redistribute(*args, **options))
+
+    def __create_write_items__(self, fqn: str, object: Any) -> Any:
+        if in_sections(self):
+            return _checkpointing.write_items(self, self.converter.transport.position, fqn)
+        return super().__create_write_items__(fqn, object)
+
+    def __create_chunk_list__(self) -> Any:
+        if in_sections(self):
+            return _checkpointing.chunks(self, self.converter.transport.position)
+        return super().__create_chunk_list__()
+
+    def __get_tensor_shard__(self, index: Any) -> Any:
+        if in_sections(self):
+            return _checkpointing.block_at(self, self.converter.transport.position, index.offset)
+        return super().__get_tensor_shard__(index)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Pickles hold torch's own classes, which `torch.load` trusts: a plain tensor where this

@@ -48,6 +48,18 @@ def torch_name(func: Callable[..., Any]) -> str:
     return name_of(func) if ours else f"{module}.{name_of(func)}"
 
 
+def written_by(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """The arguments that a function is known to write to."""
+    name = torch_name(func)
+    if written := written_arguments(func, args, kwargs):
+        return written
+    if name.startswith("_fused_") and name.endswith("_"):
+        return args
+    if name in _WRITERS or (name[-1:] == "_" and name[-2:] != "__") or kwargs.get("inplace"):
+        return args[0] if args else next(tensors_in(kwargs))
+    return kwargs.get("out")
+
+
 class Call:
     """A function with arguments, of which at least one is a `GridTensor`.
 
@@ -65,7 +77,7 @@ class Call:
         self.func, self.args, self.kwargs = func, tuple(args), dict(kwargs)
         self.name = torch_name(func)
         self.tensors = list(tensors_in((self.args, self.kwargs)))
-        self.targets = list(tensors_in(self._written()))
+        self.targets = list(tensors_in(written_by(func, self.args, self.kwargs)))
         ours = [tensor for tensor in self.tensors if isinstance(tensor, GridTensor)]
         if not ours:
             raise TypeError(
@@ -116,13 +128,3 @@ class Call:
     def replaced(self, operands: Mapping[int, torch.Tensor]) -> Any:
         """The positional and keyword arguments for `run`."""
         return map_tensors(lambda t: operands.get(id(t), t), (self.args, self.kwargs))
-
-    def _written(self) -> Any:
-        name, args, kwargs = self.name, self.args, self.kwargs
-        if written := written_arguments(self.func, args, kwargs):
-            return written
-        if name.startswith("_fused_") and name.endswith("_"):
-            return args
-        if name in _WRITERS or (name[-1:] == "_" and name[-2:] != "__") or kwargs.get("inplace"):
-            return args[0] if args else next(tensors_in(kwargs))
-        return kwargs.get("out")

@@ -91,11 +91,11 @@ def _reshaped(layout: Layout, shape: torch.Size, mesh: tuple[int, ...]) -> Layou
         if own.axes:
             heir = starts.get(math.prod(before.size for before in layout[:dim]))
             count = math.prod(mesh[axis] for axis in own.axes)
-            if heir is None or own.size == 1:
+            if heir is None or own.size == 1 or (own.runs and shape[heir] != own.size):
                 return None
             if shape[heir] != own.size and (shape[heir] % count or own.size % count):
                 return None
-            after[heir] = DimSharding(shape[heir], own.axes)
+            after[heir] = DimSharding(shape[heir], own.axes, runs=own.runs)
     return tuple(after)
 
 

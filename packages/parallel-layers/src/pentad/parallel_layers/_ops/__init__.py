@@ -14,7 +14,7 @@ from ._collectives import (
 from ._cross_entropy import local_nll, log_softmax
 from ._dropout import apply_dropout
 from ._embedding import sharded_embedding
-from ._matmul import Projection, sharded_matmul
+from ._matmul import Projection, autocast_operand, sharded_matmul
 from ._norm import ShardedNorm
 from ._reductions import extremum, stack_ranks
 from ._replicas import same_gradient, share_generators
@@ -30,6 +30,7 @@ __all__ = [
     "apply_dropout",
     "apply_rope",
     "attend",
+    "autocast_operand",
     "broadcast_to",
     "extremum",
     "first_order",

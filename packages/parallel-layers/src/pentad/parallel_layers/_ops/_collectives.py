@@ -126,17 +126,26 @@ class _Redistribute(torch.autograd.Function):
     @staticmethod
     @outside_selective_checkpointing
     def forward(
-        ctx: Any, local: torch.Tensor, transport: Transport, source: Layout, target: Layout
+        ctx: Any,
+        local: torch.Tensor,
+        transport: Transport,
+        source: Layout,
+        target: Layout,
+        partial: Axes,
+        partial_gradient: Axes,
     ) -> torch.Tensor:
-        ctx.way_back = transport, target, source
-        result = start_redistribute(transport, local, source, target)()
-        return result.clone() if result is local else result
+        ctx.way_back = transport, target, source, partial_gradient
+        result = start_redistribute(transport, local, source, target, partial)()
+        if result is not local:
+            return result
+        return result.detach() if partial or partial_gradient else result.clone()
 
     @staticmethod
     @first_order
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        transport, source, target = ctx.way_back
-        return start_redistribute(transport, grad, source, target)(), None, None, None
+        transport, source, target, summed = ctx.way_back
+        grad = grad.clone(memory_format=torch.contiguous_format) if summed else grad
+        return start_redistribute(transport, grad, source, target, summed)(), *(None,) * 5
 
 
 class _AllReduceForward(torch.autograd.Function):
@@ -165,11 +174,29 @@ class _AllReduceBackward(torch.autograd.Function):
         return all_reduce_copy(transport, grad, axes), None, None
 
 
-def redistribute(transport: Transport, shard: LocalShard, target: Layout) -> LocalShard:
-    """Bring `shard` into the layout `target`."""
-    if shard.layout == target:
+def redistribute(
+    transport: Transport,
+    shard: LocalShard,
+    target: Layout,
+    partial: Axes = (),
+    partial_gradient: Axes = (),
+) -> LocalShard:
+    """Bring `shard` into the layout `target`.
+
+    Args:
+        transport: Carries the pieces.
+        shard: What this rank has.
+        target: The layout wanted.
+        partial: Axes along which `shard` holds partial sums, which are added up. It must then be
+            contiguous, and is overwritten.
+        partial_gradient: Axes along which the ranks will use the result differently, so that its
+            gradients are added up.
+    """
+    local, layout = shard
+    if layout == target and not partial and not (partial_gradient and local.requires_grad):
         return shard
-    return LocalShard(_Redistribute.apply(shard.local, transport, shard.layout, target), target)
+    sums = tuple(sorted(partial)), tuple(sorted(partial_gradient))
+    return LocalShard(_Redistribute.apply(local, transport, layout, target, *sums), target)
 
 
 def all_reduce_forward(transport: Transport, local: torch.Tensor, axes: Axes) -> torch.Tensor:

@@ -30,12 +30,11 @@ _T = TypeVar("_T")
 
 
 class Projection(NamedTuple):
-    """A weight [out, in] and its bias. `unit` and `parts` say how to shard the outputs."""
+    """A weight [out, in] and its bias. The outputs are sharded at multiples of `unit`."""
 
     weight: LocalShard
     bias: LocalShard | None = None
     unit: int = 1
-    parts: int = 1
 
 
 def sharded_matmul(
@@ -63,19 +62,18 @@ def sharded_matmul(
         rows = sharded_matmul(mode, transport, split, x.with_batch(), projections, unit)
         return [y.without_batch() for y in rows]
     specs = tuple(
-        WeightSpec(projection.weight.layout, projection.unit, projection.parts)
-        for projection in projections
+        WeightSpec(projection.weight.layout, projection.unit) for projection in projections
     )
     plan = matmul_schedule(mode, split, shape_of(x.layout), unit, specs)
-    x = redistribute(transport, LocalShard(_autocast(x.local), x.layout), plan.x)
-    weights = [_autocast(projection.weight.local) for projection in projections]
+    x = redistribute(transport, LocalShard(autocast_operand(x.local), x.layout), plan.x)
+    weights = [autocast_operand(projection.weight.local) for projection in projections]
     if x.local.dtype != weights[0].dtype:
         raise TypeError(
             f"the input is {x.local.dtype}, but the weight is {weights[0].dtype}; convert one of "
             "them, or use torch.autocast"
         )
     biases = [
-        _autocast(redistribute(transport, projection.bias, y[-1:]).local)
+        autocast_operand(redistribute(transport, projection.bias, y[-1:]).local)
         if projection.bias
         else None
         for projection, y in zip(projections, plan.ys, strict=True)
@@ -228,7 +226,7 @@ def _matrix(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.flatten(0, -2)
 
 
-def _autocast(tensor: torch.Tensor) -> torch.Tensor:
+def autocast_operand(tensor: torch.Tensor) -> torch.Tensor:
     """Cast as autocast would for `F.linear`, but before anything is sent or saved."""
     kind = tensor.device.type
     eligible = tensor.is_floating_point() and tensor.dtype != torch.float64

@@ -1,120 +1,174 @@
 """Stands in for the `forward` of each module of a parallelized model."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from torch.distributed.tensor import DTensor
 
-from .. import _checks
-from .._dtensor import assign, is_sharded, local_data
-from .._grid import context_of
+from .._dtensor import GridTensor, assign, is_sharded, local_data
+from .._functions import map_tensors
 from .._layers import Layer
-from .._torch_compat import disable_torch_function, eager, hooks_of, own_parameters, tree_map_only
+from .._propagation import ShardedValue, Trace, in_layout, whole, wrap
+from .._torch_compat import (
+    checkpoint_marker,
+    disable_torch_function,
+    eager,
+    hooks_of,
+    in_backward,
+    own_parameters,
+    tree_map_only,
+)
+from ._experts import run_experts
 from ._function_mode import ShardedFunctionMode
-from ._kv_cache import align_cache
-from ._pairs import Pair, is_transposed, structure_of
-from ._region import Region
+from ._pairs import Pair
+from ._plan import COLUMN, EXPERTS, LOGITS, ROW, Role
 from ._runtime import Runtime
 
 _CHECKPOINT = "_gradient_checkpointing_func"
 
 
+class _Entry(NamedTuple):
+    """The state in which a module was called by another, which a recomputation restores."""
+
+    in_pair: bool
+    observed: bool
+
+
 class Forward:
-    """Calls a module's own `forward`, with its parameters and pairs made ready."""
+    """Calls a module's own `forward`, with its parameters made ready for its role.
 
-    def __init__(self, runtime: Runtime, module: nn.Module, pairs: Sequence[Pair]) -> None:
+    Attributes:
+        trace: What happened in its last call.
+        adapts: If the module holds adapters: their kind, and the layer that they adapt.
+    """
+
+    adapts: tuple[str, nn.Module] | None = None
+    _entry: _Entry | None = None
+    _roles_are_due = False
+
+    def __init__(
+        self, runtime: Runtime, module: nn.Module, pairs: Sequence[Pair], role: Role
+    ) -> None:
         self.__wrapped__ = module.forward  # Transformers reads the signature through this
-        self.runtime = runtime
-        self._module = module
-        self._pairs = pairs
-        self._is_linear = type(module) is nn.Linear or is_transposed(module)
+        self.runtime, self.role, self.trace = runtime, role, Trace()
+        self._module, self._pairs = module, pairs
 
-    @property
-    def original(self) -> Callable[..., Any]:
-        """The module's own `forward`."""
-        return self.__wrapped__
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # In release 0.1.0, only a pair's owner knew the roles, whose layers may not be loaded yet.
+        vars(self).update({"role": Role(), "trace": Trace(), "_roles_are_due": "role" not in state})
+        vars(self).update(state)
 
     @eager
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        whole_heads = _wants_attention_weights(self._module, kwargs)
-        return self._run(self.__wrapped__, whole_heads, args, kwargs)
+        return self._run(self.__wrapped__, args, kwargs)
 
-    def _run(
+    def why_observed(self) -> str | None:
+        """What needs the whole of the hidden features that this module would leave sharded."""
+        if self.role == LOGITS and _has_user_hook(self._module):
+            return "it has a hook"
+        for pair in self._pairs:
+            if hooked := next(filter(_has_user_hook, pair.inside), None):
+                return f"a {type(hooked).__name__} in it has a hook"
+        return None
+
+    def _run(self, body: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        runtime, recomputing = self.runtime, in_backward()
+        if (operators := runtime.operators) is not None:
+            if not recomputing:
+                self._entry = _Entry(runtime.scope.in_pair, operators.observed)
+            return self._in_role(operators, body, args, kwargs)
+        entry = self._entry = self._entry if recomputing else None
+        with runtime.running(self._module, (args, kwargs)) as operators:
+            if entry is not None:
+                runtime.scope.in_pair, operators.observed = entry
+                return self._in_role(operators, body, args, kwargs)
+            if not isinstance(self._module, Layer):
+                args = [_plain_input(operators, value) for value in args]
+                kwargs = {name: _plain_input(operators, value) for name, value in kwargs.items()}
+            outputs = self._in_role(operators, body, args, kwargs)
+        return runtime.returned(outputs)
+
+    def _in_role(
         self,
+        operators: ShardedFunctionMode,
         body: Callable[..., Any],
-        whole_heads: bool,
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
     ) -> Any:
-        module, operators = self._module, self.runtime.operators
-        if operators is None:
-            with self.runtime.running(module, whole_heads, (args, kwargs)):
-                return self._run(body, whole_heads, args, kwargs)
+        module, role, scope = self._module, self.role, self.runtime.scope
         if isinstance(module, Layer):  # which handles its own DTensors
+            args, kwargs = tree_map_only(ShardedValue, whole, (args, kwargs))
             with disable_torch_function():
                 return tree_map_only(DTensor, operators.plain, body(*args, **kwargs))
-        if self._is_linear:
-            with disable_torch_function():
-                output = self._in_region(operators, *args, *kwargs.values())
-            return body(*args, **kwargs) if output is None else output
-        if not (self._pairs or own_parameters(module) or _CHECKPOINT in vars(module)):
-            return body(*args, **kwargs)
-        whole_heads |= operators.whole_heads
-        with (
-            self._regions(operators, whole_heads, (*args, *kwargs.values())),
-            self._plain_parameters(operators),
-            self._recomputation(whole_heads),
-        ):
-            return body(*args, **kwargs)
+        if role == EXPERTS:
+            output = run_experts(scope, module, body, () if kwargs else args)
+            if output is not None:
+                return output
+        outer = scope.trace, scope.checkpoint, operators.propagates, operators.sections
+        scope.trace, scope.checkpoint = self.trace, checkpoint_marker()
+        scope.in_pair |= role.starts
+        self.trace.gathered_by = None
+        observed = operators.observed or (role == LOGITS and self.why_observed())
+        operators.propagates = role.output != "whole" and not observed
+        operators.sections = role.sections if role.sections and _moves_weight(role, args) else None
+        try:
+            if self._pairs or _CHECKPOINT in vars(module):
+                with self._owning(operators), self._recomputation():
+                    output = self._with_parameters(operators, body, args, kwargs)
+            else:
+                output = self._with_parameters(operators, body, args, kwargs)
+        finally:
+            scope.trace, scope.checkpoint, operators.propagates, operators.sections = outer
+        if role.ends:
+            scope.in_pair = False
+            scope.inputs.clear()
+        if role == LOGITS and isinstance(output, torch.Tensor):
+            self.runtime.classes = output.shape[-1]
+        return output if role.output == "whole" else map_tensors(self._output, output)
 
-    def _in_region(self, operators: ShardedFunctionMode, x: torch.Tensor) -> torch.Tensor | None:
-        module: Any = self._module
-        for region in reversed(operators.regions):
-            operators.write_back()
-            if module is region.pair.row and region.hidden is not None:
-                return region.row(x)
-            if module in region.pair.columns:
-                _checks.features(x, "in_features", module.weight.shape[not is_transposed(module)])
-                return region.column(module, x)
-        return None
+    def _output(self, tensor: torch.Tensor) -> torch.Tensor:
+        if type(tensor) is not ShardedValue:
+            return tensor
+        scope, sections, (*tokens, features) = tensor.scope, self.role.sections, tensor.sharding
+        if self.role.output == "residual":
+            by_token = scope.context.mode.sequence_parallel and not features.axes
+            return tensor if by_token else whole(tensor)
+        if sections is None or sections.size != features.size:
+            return tensor
+        with disable_torch_function():
+            return wrap(scope, in_layout(tensor, (*tokens, sections))[0])
 
     @contextmanager
-    def _regions(
-        self, operators: ShardedFunctionMode, whole_heads: bool, inputs: Sequence[object]
-    ) -> Iterator[None]:
-        """Shard this module's pairs, unless something would notice or they have been changed."""
-        module: Any = self._module
-        context = context_of(self.runtime.grid)
-        structure = structure_of(module) if self._pairs else []
-        pairs = [
-            pair
-            for pair in self._pairs
-            if pair.is_intact(module, structure) and not any(map(_has_user_hook, pair.inside))
-        ]
-        if whole_heads or any(map(_differs_by_head, inputs)):
-            pairs = [pair for pair in pairs if not pair.head_dim]
-        for pair in self._pairs:
-            if pair.head_dim:
-                align_cache(context, module, inputs, pair.groups, sharded=bool(pairs))
-        outer = operators.regions
-        operators.regions = [*outer, *(Region(context, pair) for pair in pairs)]
-        fused = bool(pairs) and pairs[0].parts > 1  # GPT-2 cuts its projection by `split_size`
-        if fused:
-            size, module.split_size = module.split_size, operators.regions[-1].width(module.c_attn)
+    def _owning(self, operators: ShardedFunctionMode) -> Iterator[None]:
+        """Surround the code that runs this module's pairs."""
+        if self._roles_are_due:
+            self._roles_are_due = False
+            for pair in self._pairs:
+                for layer in (*pair.columns, pair.row):
+                    vars(layer)["forward"].role = ROW if layer is pair.row else COLUMN
+        scope = self.runtime.scope
+        outer = scope.in_pair, operators.observed
+        operators.observed = self.why_observed() is not None
         try:
             yield
         finally:
-            operators.regions = outer
-            if fused:
-                module.split_size = size
+            scope.in_pair, operators.observed = outer
 
-    @contextmanager
-    def _plain_parameters(self, operators: ShardedFunctionMode) -> Iterator[None]:
-        """Swap in the replicated parameters, which then also reach custom autograd functions."""
+    def _with_parameters(
+        self,
+        operators: ShardedFunctionMode,
+        body: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+    ) -> Any:
+        """Swap in plain parameters, which then also reach custom autograd functions."""
         held: dict[str, Any] = own_parameters(self._module)
+        if not held or type(self._module) is nn.Linear:
+            return body(*args, **kwargs)
         with disable_torch_function():
             swapped = {
                 name: (parameter, operators.plain(parameter))
@@ -123,7 +177,7 @@ class Forward:
             }
         held.update({name: plain for name, (_, plain) in swapped.items()})
         try:
-            yield
+            return body(*args, **kwargs)
         finally:
             with disable_torch_function():
                 for name, (parameter, plain) in swapped.items():
@@ -132,18 +186,13 @@ class Forward:
                         assign(parameter, value)
 
     @contextmanager
-    def _recomputation(self, whole_heads: bool) -> Iterator[None]:
+    def _recomputation(self) -> Iterator[None]:
         """Transformers checkpoints a function inside `forward`; have it come back through here."""
         attributes = vars(self._module)
         checkpoint: Any = attributes.get(_CHECKPOINT)
 
         def through_here(body: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-            def call(*args: Any, **kwargs: Any) -> Any:
-                if self.runtime.operators is None:
-                    return self._run(body, whole_heads, args, kwargs)
-                return body(*args, **kwargs)
-
-            return checkpoint(call, *args, **kwargs)
+            return checkpoint(lambda *now, **named: self._run(body, now, named), *args, **kwargs)
 
         if checkpoint is not None:
             attributes[_CHECKPOINT] = through_here
@@ -154,22 +203,43 @@ class Forward:
                 attributes[_CHECKPOINT] = checkpoint
 
 
+def forward_of(module: nn.Module) -> Forward | None:
+    """The stand-in of a module that has been parallelized, below any wrappers of it."""
+    forward = vars(module).get("forward")
+    while forward is not None and not isinstance(forward, Forward):
+        forward = getattr(forward, "__wrapped__", None)
+    return forward
+
+
 def runtime_of(module: nn.Module) -> Runtime | None:
     """The runtime of a module that has been parallelized."""
-    forward = vars(module).get("forward")
-    return forward.runtime if isinstance(forward, Forward) else None
+    return forward.runtime if (forward := forward_of(module)) else None
 
 
-def _wants_attention_weights(module: nn.Module, kwargs: Mapping[str, Any]) -> bool:
-    configured = getattr(getattr(module, "config", None), "output_attentions", False)
-    return bool(kwargs.get("output_attentions") or configured)
+@contextmanager
+def sharded_logits(model: nn.Module) -> Iterator[None]:
+    """Have a parallelized model return its logits as a DTensor for a while."""
+    gathering = {each for each in map(runtime_of, model.modules()) if each and each.gather_logits}
+    for runtime in gathering:
+        runtime.gather_logits = False
+    try:
+        yield
+    finally:
+        for runtime in gathering:
+            runtime.gather_logits = True
 
 
-def _differs_by_head(value: object) -> bool:
-    return isinstance(value, torch.Tensor) and value.ndim == 4 and value.shape[1] > 1
+def _plain_input(operators: ShardedFunctionMode, value: Any) -> Any:
+    is_activation = isinstance(value, GridTensor) and not isinstance(value, nn.Parameter)
+    return operators.plain(value) if is_activation else value
+
+
+def _moves_weight(role: Role, args: Sequence[Any]) -> bool:
+    """Whether a fused weight is smaller than its output. The smaller one is realigned."""
+    return role.ends or not args or math.prod(args[0].shape[:-1]) >= args[0].shape[-1]
 
 
 def _has_user_hook(module: nn.Module) -> bool:
     """Whether a user's hook would see hidden features, and so needs them whole."""
     origins = (getattr(hook, "__module__", None) or "" for hook in hooks_of(module))
-    return any(not origin.startswith("transformers.") for origin in origins)
+    return any(not origin.startswith(("transformers.", "torch.distributed.")) for origin in origins)

@@ -1,24 +1,23 @@
 """Shards an existing model."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import nn
 from torch.distributed.tensor import DTensor
 
 from .. import _checks
-from .._dtensor import accept_whole_tensors, replace_tensors
-from .._grid import Grid, GridContext, context_of
+from .._grid import Grid, context_of
 from .._layers import grid_of_parameters
-from .._saving import guard_save_pretrained
-from .._sharding import DimSharding, Layout, Mode, dtensor_compatible, replicated
-from .._torch_compat import own_parameters
 from ._accelerate import refuse_accelerate
-from ._forward import Forward, runtime_of
+from ._adapters import note_adapters, watch_for_adapters
+from ._forward import runtime_of
+from ._install import install
 from ._materialize import allocate
-from ._pairs import Pair, is_transposed, pairs_in, structure_of
+from ._plan import plan_for
 from ._runtime import Runtime
 from ._safetensors import Weights
 
@@ -31,14 +30,16 @@ def parallelize(
     *,
     weights: str | os.PathLike[str] | None = None,
     strict: bool = True,
+    tp_plan: Mapping[str, str] | None = None,
+    gather_logits: bool = True,
 ) -> _Module:
     """Shard a torch or Transformers model over a grid, in place.
 
     Every linear layer and embedding is sharded, and the other parameters are replicated, all as
     DTensors. Inputs, outputs and `state_dict` keys stay as they were, and tied weights stay tied.
-    Attention and MLP blocks of known models, and `Linear`, activation, `Linear` runs of an
-    `nn.Sequential`, keep their hidden features sharded. Parameters keep their hooks,
-    but are new objects, so build the optimizer afterwards.
+    Attention and MLP blocks keep their heads and hidden features sharded, and fused experts are
+    sharded by expert; `describe` shows the result. Parameters keep their hooks, but are new
+    objects, so build the optimizer afterwards.
 
     Rank 0's values are used. A model on the meta device stays there until `materialize`, unless
     `weights` is given.
@@ -53,6 +54,11 @@ def parallelize(
             rank reads only its own slices.
         strict: Refuse `weights` that lack some of the model's tensors. With False, those keep their
             values or, on the meta device, are initialized.
+        tp_plan: Transformers' patterns and words, such as `{"layers.*.mlp.up_proj": "colwise",
+            "layers.*.mlp.down_proj": "rowwise"}`. Only the layers that it names are paired. By
+            default the model's own plan is used, and the pairs that its structure shows.
+        gather_logits: With False, the logits are returned as a DTensor, so that no rank holds them
+            all. A loss that the model computes from `labels` uses the shards in either case.
 
     Returns:
         `model`.
@@ -65,6 +71,7 @@ def parallelize(
         torch.Size([3, 2])
     """
     _check(model, grid, weights, strict)
+    plan = plan_for(model, grid, tp_plan, gather_logits)
     source = None if weights is None else Weights(Path(weights).expanduser(), model, strict)
     tensors = {**dict(model.named_buffers()), **dict(model.named_parameters())}
     context = context_of(grid)
@@ -72,21 +79,18 @@ def parallelize(
         context.consistency.note(
             f"{name} of shape {list(tensor.shape)} in {tensor.dtype}{' on meta' * tensor.is_meta}"
         )
+    context.consistency.note(
+        *(
+            f"{name} as {plan.roles[m].style}"
+            for name, m in model.named_modules()
+            if m in plan.roles
+        )
+    )
     context.consistency.verify()
 
-    pairs = {module: list(pairs_in(module)) for module in model.modules()}
-    layouts = _layouts(context.mode, pairs)
-    if grid.mesh is not None:
-        replace_tensors(model, lambda tensor: _shard(context, tensor, layouts.get(id(tensor))))
-    runtime = Runtime(grid)
-    for module, own in pairs.items():
-        module.register_load_state_dict_pre_hook(accept_whole_tensors)
-        module.forward = Forward(runtime, module, own)
-    for module, own in pairs.items():
-        for pair in own:
-            pair.structure = structure_of(module)
-        if grid.mesh is not None:
-            guard_save_pretrained(module)
+    install(Runtime(grid, gather_logits), model, plan)
+    note_adapters(model)
+    watch_for_adapters()
     if grid.world_size > 1 and grid.device.type != "cpu":
         refuse_accelerate(model)
     if source is not None:
@@ -117,43 +121,3 @@ def _check(model: nn.Module, grid: Grid, weights: object, strict: bool) -> None:
             raise ValueError(f"{name} has no shape yet; run the model once before parallelize")
         if isinstance(parameter, DTensor) and parameter.device_mesh != grid.mesh:
             raise ValueError(f"{name} is on another mesh; call parallelize before fully_shard")
-
-
-def _layouts(mode: Mode, pairs: dict[nn.Module, list[Pair]]) -> dict[int, Layout]:
-    """The layout of each sharded parameter, by its id. Of tied layers, the first decides."""
-    splits = {}
-    for pair in (pair for own in pairs.values() for pair in own):
-        splits.update(dict.fromkeys(pair.columns, pair.splits[0]) | {pair.row: pair.splits[1]})
-    layouts: dict[int, Layout] = {}
-    for module in pairs:
-        weight, bias = (own_parameters(module).get(name) for name in ("weight", "bias"))
-        is_table = isinstance(module, nn.Embedding) and module.max_norm is None
-        if weight is None or weight.ndim != 2:
-            continue
-        if is_table or isinstance(module, nn.Linear) or is_transposed(module):
-            order = -1 if is_transposed(module) else 1
-            outputs, inputs = weight.shape[::order]
-            # A layer with few outputs, such as a head, would leave most ranks nothing to hold.
-            few = not is_table and outputs < min(
-                inputs, mode.count(mode.axes("heads").features_out)
-            )
-            split = splits.get(module, "whole" if few else "column")
-            layouts.setdefault(id(weight), mode.weight(outputs, inputs, split)[::order])
-            if bias is not None and bias.shape == (outputs,):
-                layouts.setdefault(id(bias), (DimSharding(outputs, mode.axes(split).features_out),))
-    return layouts
-
-
-def _shard(context: GridContext, tensor: Any, layout: Layout | None) -> torch.Tensor:
-    """This rank's part of rank 0's tensor."""
-    if isinstance(tensor, DTensor):
-        return tensor
-    value: torch.Tensor = tensor.detach()
-    if not value.is_meta:
-        value = value.to(context.device, copy=True, memory_format=torch.contiguous_format)
-        context.transport.broadcast(value.view(-1), "a model's values")
-    if not isinstance(tensor, nn.Parameter):
-        return value
-    layout = dtensor_compatible(layout or replicated(value.shape))
-    local = value[context.transport.position.slices(layout)].clone()
-    return context.converter.as_dtensor(local, layout)

@@ -1,10 +1,10 @@
 """Reads each rank's slices from safetensors files."""
 
-import importlib
 import json
+import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,12 +12,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .._dtensor import local_data, local_index
+from .._dtensor import local_data, position_of, stored_layout
+from .._sharding import Index
+from ._checkpoint_names import Place, translator
 
 
 class _Source(NamedTuple):
+    """A saved tensor, and the part of one of the model's that it fills."""
+
     file: Path
     key: str
+    start: tuple[int, ...]
+    shape: tuple[int, ...]
 
 
 class Weights:
@@ -25,18 +31,24 @@ class Weights:
 
     def __init__(self, path: Path, model: nn.Module, strict: bool) -> None:
         self._path = path
-        self._sources: dict[str, _Source] = {}
+        self._sources: dict[str, dict[tuple[int, ...], _Source]] = {}
         state = model.state_dict(keep_vars=True)
         state = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}
-        rename, unused = _renamer(model, state), []
+        translate, unused = translator(model, state), []
         for file in _files(path):
             with _opened(file) as reader:
                 for key in reader.keys():  # noqa: SIM118 (a reader is no mapping)
-                    name = key if key in state else rename(key)
-                    if name in state:
-                        self._add(name, state[name], file, key, reader.get_slice(key).get_shape())
+                    if (place := translate(key)) is not None:
+                        shape = reader.get_slice(key).get_shape()
+                        self._add(place, state[place.name], file, key, shape)
                     else:
                         unused.append(key)
+        for name, sources in self._sources.items():
+            if (held := sum(math.prod(s.shape) for s in sources.values())) < state[name].numel():
+                raise ValueError(
+                    f"{path} holds only {held} of the {state[name].numel()} values of {name}; "
+                    "pass a checkpoint with all of the model's experts"
+                )
         found = {id(state[name]) for name in self._sources}
         missing = [name for name, tensor in state.items() if id(tensor) not in found]
         if missing and (strict or not found):
@@ -56,25 +68,44 @@ class Weights:
     def load(self, model: nn.Module) -> None:
         """Copy this rank's slice of each tensor into the model."""
         state = model.state_dict(keep_vars=True)
-        for file in dict.fromkeys(source.file for source in self._sources.values()):
+        by_file: dict[Path, list[tuple[torch.Tensor, _Source]]] = {}
+        for name, sources in self._sources.items():
+            for source in sources.values():
+                by_file.setdefault(source.file, []).append((state[name], source))
+        for file, wanted in by_file.items():
             with _opened(file) as reader:
-                for name, (source, key) in self._sources.items():
-                    local, index = local_data(state[name]), local_index(state[name])
-                    if source == file and local.numel():
-                        local.copy_(
-                            reader.get_slice(key)[index] if index else reader.get_tensor(key)
-                        )
+                for tensor, source in wanted:
+                    for saved, local in _overlaps(tensor, source):
+                        piece = reader.get_slice(source.key)
+                        index = saved[len(saved) - len(piece.get_shape()) :]
+                        values = piece[index] if index else reader.get_tensor(source.key)
+                        local_data(tensor)[local].copy_(values)
 
-    def _add(self, name: str, tensor: torch.Tensor, file: Path, key: str, shape: list[int]) -> None:
-        if shape != list(tensor.shape):
+    def _add(
+        self, place: Place, tensor: torch.Tensor, file: Path, key: str, shape: list[int]
+    ) -> None:
+        start, size = place.box(tensor.shape)
+        stacked = place.expert is not None
+        if shape != list(size[stacked:]) or (stacked and start[0] >= len(tensor)):
             raise ValueError(
-                f"{key} in {file} has shape {shape}, but the model's {name} has "
+                f"{key} in {file} has shape {shape}, but the model's {place.name} has "
                 f"{list(tensor.shape)}; build the model with the sizes that it was saved with"
             )
-        if self._sources.setdefault(name, _Source(file, key)).file != file:
-            raise ValueError(
-                f"{key} is in both {self._sources[name].file} and {file}; pass one file or an index"
-            )
+        sources = self._sources.setdefault(place.name, {})
+        if (first := sources.setdefault(start, _Source(file, key, start, size)).file) != file:
+            raise ValueError(f"{key} is in both {first} and {file}; pass one file or an index")
+
+
+def _overlaps(tensor: torch.Tensor, source: _Source) -> Iterator[tuple[Index, Index]]:
+    """Yield what this rank needs of a source, as an index into it and one into the shard."""
+    for box in position_of(tensor).boxes(stored_layout(tensor)):
+        saved, local = [], []
+        for held, at, start, size in zip(*box, source.start, source.shape, strict=True):
+            low, high = max(held.start, start), min(held.stop, start + size)
+            saved.append(slice(low - start, high - start))
+            local.append(slice(low - held.start + at.start, high - held.start + at.start))
+        if all(part.start < part.stop for part in saved):
+            yield tuple(saved), tuple(local)
 
 
 def _files(path: Path) -> list[Path]:
@@ -113,26 +144,6 @@ def _opened(file: Path) -> Iterator[Any]:
         raise ValueError(f"{file} is not a whole safetensors file: {error}") from error
     with reader:
         yield reader
-
-
-def _renamer(model: Any, state: Mapping[str, torch.Tensor]) -> Callable[[str], str]:
-    """Translate a saved name as Transformers would, which renames layers between releases."""
-    prefix, renamings = f"{getattr(model, 'base_model_prefix', '')}.", []
-    if any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__):
-        try:
-            mapping = importlib.import_module("transformers.conversion_mapping")
-            transforms = mapping.get_model_conversion_mapping(model)
-        except (ImportError, AttributeError):  # releases before 5 keep their names
-            transforms = []
-        # The other transforms change values, and what they would make is reported as missing.
-        renamings = [each for each in transforms if not getattr(each, "operations", None)]
-
-    def rename(key: str) -> str:
-        for renaming in renamings:
-            key = renaming.rename_source_key(key)[0]
-        return next((n for n in (key, prefix + key, key.removeprefix(prefix)) if n in state), key)
-
-    return rename
 
 
 def _some(names: list[str]) -> str:

@@ -18,8 +18,10 @@ def global_indices(
     position: MeshPosition, layout: Layout, device: torch.device
 ) -> list[torch.Tensor]:
     """The global indices that a rank holds, along each dimension."""
-    spans = map(position.span, layout)
-    return [torch.arange(span.start, span.stop, device=device) for span in spans]
+    return [
+        torch.cat([torch.arange(s.start, s.stop, device=device) for s in spans or [range(0)]])
+        for spans in map(position.spans, layout)
+    ]
 
 
 def flat_positions(along: Sequence[torch.Tensor], shape: Sequence[int]) -> torch.Tensor:

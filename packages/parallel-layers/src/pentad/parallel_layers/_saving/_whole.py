@@ -15,6 +15,7 @@ from torch.distributed.tensor import DTensor
 
 from .. import _checks
 from .._dtensor import gather
+from .._modules import is_peft_model, is_transformers_model
 from .._transport import meet
 from . import _safetensors_writer
 
@@ -58,7 +59,7 @@ def save_pretrained(
 
     Every rank must call it. The weights are gathered one at a time, and the grid's rank 0 writes
     them, so no rank holds the whole model. The files are complete when the call returns on any
-    rank. Of tied weights, one is stored.
+    rank. Of tied weights, one is stored. Of a PEFT model, the adapters are written, in PEFT's files.
 
     Args:
         model: A model of this package's layers, one from `parallelize`, or any other module.
@@ -77,6 +78,9 @@ def save_pretrained(
     """
     _checks.module("model", model)
     model, path = getattr(model, "_orig_mod", model), Path(folder).expanduser()  # torch.compile's
+    if is_peft_model(model):
+        _save_adapters(model, path, timeout=timeout)
+        return
     state, mesh = _state_on_all_ranks(model, "save_pretrained", timeout)
     if path.is_file():
         raise NotADirectoryError(f"{path} is a file; pass a folder")
@@ -84,7 +88,7 @@ def save_pretrained(
     start = _safetensors_writer.header(tensors)
     with ExitStack() as stack:
         file = None
-        if mesh is None or not any(mesh.get_coordinate() or ()):
+        if _writes(mesh):
             path.mkdir(parents=True, exist_ok=True)
             # Replicas may write one folder at once, and a crash must leave the old files whole.
             draft = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".", dir=path)))
@@ -105,9 +109,27 @@ def save_pretrained(
 
 
 def guard_save_pretrained(model: Any) -> None:
-    """Have a sharded Transformers model's own `save_pretrained` method save whole weights."""
-    if _is_transformers_model(model):
+    """Have a sharded Transformers or PEFT model's `save_pretrained` method save whole weights."""
+    if is_transformers_model(model):
         model.save_pretrained = partial(_save_pretrained_method, model)
+    elif is_peft_model(model):
+        model.save_pretrained = partial(_save_adapters, model)
+
+
+def _save_adapters(model: Any, save_directory: Any, *args: Any, **options: Any) -> None:
+    save = partial(type(model).save_pretrained, model, os.fspath(save_directory), *args)
+    timeout, given = options.pop("timeout", _PATIENCE_SECONDS), options.get("state_dict")
+    if given is not None and not any(isinstance(value, DTensor) for value in given.values()):
+        save(**options)
+        return
+    _, mesh = _state_on_all_ranks(model, "save_pretrained", timeout)
+    save(**options | {"is_main_process": _writes(mesh)})  # PEFT all-gathers what it saves
+    if mesh is not None:
+        meet(mesh, "the end of save_pretrained")
+
+
+def _writes(mesh: DeviceMesh | None) -> bool:
+    return mesh is None or not any(mesh.get_coordinate() or ())
 
 
 def _save_pretrained_method(model: Any, save_directory: str, *args: Any, **options: Any) -> None:
@@ -152,12 +174,8 @@ def _stored_once(model: nn.Module, state: Mapping[str, Any]) -> dict[str, torch.
     return {name: state[name] for name in aligned}
 
 
-def _is_transformers_model(model: nn.Module) -> bool:
-    return any(base.__name__ == "PreTrainedModel" for base in type(model).__mro__)
-
-
 def _save_configuration(model: Any, folder: Path) -> None:
-    if _is_transformers_model(model):
+    if is_transformers_model(model):
         model.config.dtype = model.dtype
         model.config.architectures = [type(model).__name__.removeprefix("FSDP")]
         model.config.save_pretrained(folder)

@@ -9,6 +9,21 @@ Index = tuple[slice, ...]
 Panel = tuple[int, int] | None
 
 
+class Run(NamedTuple):
+    """Consecutive indices that one shard holds. Shards are numbered in the order of their axes."""
+
+    start: int
+    stop: int
+    shard: int
+
+
+class Box(NamedTuple):
+    """A part of a rank's shard, as an index into the whole tensor and one into the shard."""
+
+    whole: Index
+    local: Index
+
+
 class DimSharding(NamedTuple):
     """How one dimension of a tensor is sharded among the ranks of a mesh.
 
@@ -16,14 +31,14 @@ class DimSharding(NamedTuple):
         size: The length of the whole dimension.
         axes: The mesh axes that shard it, outermost first, each as `torch.chunk` would.
         unit: Boundaries fall on multiples of this, which keeps attention heads whole.
-        parts: The dimension is this many equal sections, each sharded alike (fused q, k and v).
+        runs: If given, who holds what, in place of `torch.chunk`'s rule.
         panel: Only the indices in this half-open range are held (a SUMMA panel).
     """
 
     size: int
     axes: Axes = ()
     unit: int = 1
-    parts: int = 1
+    runs: tuple[Run, ...] = ()
     panel: Panel = None
 
 
@@ -54,21 +69,42 @@ class MeshPosition(NamedTuple):
 
     def spans(self, sharding: DimSharding) -> list[range]:
         """The global indices held here, in the order in which they are stored."""
-        section = sharding.size // sharding.parts
-        start, stop = 0, section // sharding.unit
+        if sharding.runs:
+            own = self.shard_number(sharding.axes)
+            return [range(run.start, run.stop) for run in sharding.runs if run.shard == own]
+        start, stop = 0, sharding.size // sharding.unit
         for axis in sharding.axes:
             step = -((start - stop) // self.shape[axis])
             start = min(start + step * self.coordinate[axis], stop)
             stop = min(start + step, stop)
         low, high = sharding.panel or (0, sharding.size)
-        offsets = (part * section for part in range(sharding.parts))
+        return [range(max(start * sharding.unit, low), min(stop * sharding.unit, high))]
+
+    def shard_number(self, axes: Axes) -> int:
+        """Which of the shards that `axes` make is held here."""
+        return MeshPosition(
+            tuple(self.shape[axis] for axis in axes), tuple(self.coordinate[axis] for axis in axes)
+        ).rank
+
+    def boxes(self, layout: Layout) -> list[Box]:
+        """The parts of this rank's shard that are in one piece in the whole tensor."""
+        per_dim = []
+        for spans in map(self.spans, layout):
+            starts = itertools.accumulate(map(len, spans), initial=0)
+            per_dim.append(
+                [
+                    (slice(span.start, span.stop), slice(at, at + len(span)))
+                    for span, at in zip(spans, starts, strict=False)
+                    if span
+                ]
+            )
         return [
-            range(max(at + start * sharding.unit, low), min(at + stop * sharding.unit, high))
-            for at in offsets
+            Box(tuple(whole for whole, _ in box), tuple(local for _, local in box))
+            for box in itertools.product(*per_dim)
         ]
 
     def span(self, sharding: DimSharding) -> range:
-        """The global indices held here, of a dimension that has one section."""
+        """The global indices held here, of a dimension without `runs`."""
         (span,) = self.spans(sharding)
         return span
 

@@ -127,12 +127,12 @@ class Mode:
         """The number of shards that `axes` make."""
         return math.prod(self.shape[axis] for axis in axes)
 
-    def shard(self, size: int, axes: Axes, unit: int = 1, parts: int = 1) -> DimSharding:
+    def shard(self, size: int, axes: Axes, unit: int = 1) -> DimSharding:
         """Shard one dimension, in the simplest form, so that equal shardings compare equal."""
         if not axes:
             return DimSharding(size)
-        even = size % (parts * unit * self.count(axes)) == 0
-        return DimSharding(size, axes, 1 if even else unit, parts)
+        even = size % (unit * self.count(axes)) == 0
+        return DimSharding(size, axes, 1 if even else unit)
 
     def tokens(self, leading: Sequence[int], axes: Axes) -> Layout:
         """Shard the dimensions before the features: the sequence if asked, else the batch."""

@@ -9,11 +9,10 @@ from ._modes import MatmulAxes, Mode
 
 
 class WeightSpec(NamedTuple):
-    """A weight's layout, and the `unit` and `parts` with which its outputs are sharded."""
+    """A weight's layout, and the `unit` with which its outputs are sharded."""
 
     layout: Layout
     unit: int = 1
-    parts: int = 1
 
 
 class MatmulSchedule(NamedTuple):
@@ -56,7 +55,7 @@ def matmul_schedule(
     x = (*mode.tokens(leading, axes.tokens_in), mode.shard(size, axes.features_in, unit))
     tokens_out = mode.tokens(leading, axes.tokens_out)
     ys = tuple(
-        (*tokens_out, mode.shard(spec.layout[0].size, axes.features_out, spec.unit, spec.parts))
+        (*tokens_out, mode.shard(spec.layout[0].size, axes.features_out, spec.unit))
         for spec in specs
     )
     weights = tuple(spec.layout for spec in specs)

@@ -32,7 +32,7 @@ def steps_between(source: Layout, target: Layout, summed: Axes) -> list[Step] | 
     for dim, (old, new) in enumerate(zip(source, target, strict=True)):
         if old == new:
             continue
-        if old.panel or old.parts > 1 or new.parts > 1:
+        if old.panel or old.runs or new.runs:
             return None
         if new.panel:
             if summed or new.axes or len(old.axes) != 1:
