@@ -48,6 +48,18 @@ def reals(*shape, low=-8, high=8):
     return lambda rng, n: {k: _grid(rng, (n, *shape), low, high) for k in ("preds", "target")}
 
 
+def distributions(rng, n):
+    return {"p": rng.multinomial(4, [1 / 3] * 3, n) / 2, "q": _grid(rng, (n, 3), 1, 4)}
+
+
+def ensembles(rng, n):
+    return {"preds": _grid(rng, (n, 3), -2, 2), "target": _grid(rng, n, -2, 2)}
+
+
+def clusters(rng, n):
+    return {"preds": 7 * _labels(rng, n, 5) - 9, "target": _labels(rng, n, 3)}
+
+
 def values(rng, n):
     return {"value": _grid(rng, (n, 2), -8, 8)}
 

@@ -9,8 +9,8 @@ import numpy as np
 import oracles as o
 import torch
 from data import CLASSES, LABELS
-from optional import sk, stats
-from oracles import classification, detection, segmentation, text
+from optional import distance, sk, stats
+from oracles import classification, detection, segmentation, statistics, text
 from subclasses import pinball_loss
 
 import pentad.metrics as pm
@@ -307,6 +307,66 @@ for cls, function in (
     add(cls, data.classification("multilabel", "logits"), o.regression(function), num_labels=LABELS)
 add(pm.BinaryGroupStatRates, data.in_groups, classification.group_rates, num_groups=2)
 add(pm.BinaryFairness, data.in_groups, classification.fairness, num_groups=2)
+
+positive = data.reals(low=1, high=4)
+add(
+    pm.SymmetricMeanAbsolutePercentageError,
+    positive,
+    statistics.mean_of(lambda a, b: 2 * abs(a - b) / (a + b)),
+)
+add(pm.WeightedMeanAbsolutePercentageError, positive, statistics.weighted_percentage)
+add(pm.LogCoshError, data.reals(), statistics.mean_of(lambda a, b: np.log(np.cosh(a - b))))
+add(pm.PinballLoss, data.reals(2), pinball, alpha=0.1)
+add(pm.MinkowskiDistance, data.reals(), lambda a, b, w, _: distance.minkowski(a, b, 3, w), p=3)
+for power in (1, 1.5):
+    add(
+        pm.TweedieDevianceScore,
+        positive,
+        o.regression(sk.mean_tweedie_deviance, power=power),
+        "ranged",
+        power=power,
+    )
+add(pm.RelativeSquaredError, data.reals(2), statistics.relative_squared_error)
+add(
+    pm.NormalizedRootMeanSquaredError,
+    data.reals(2),
+    statistics.nrmse,
+    normalization="range",
+    num_outputs=2,
+)
+add(pm.ConcordanceCorrCoef, data.reals(), statistics.concordance)
+add(pm.KendallRankCorrCoef, data.reals(low=0, high=1), o.correlation(stats.kendalltau), "grows")
+add(pm.KLDivergence, data.distributions, statistics.by_row(stats.entropy), "ranged")
+add(
+    pm.JensenShannonDivergence,
+    data.distributions,
+    statistics.by_row(lambda p, q: distance.jensenshannon(p, q) ** 2),
+    "ranged",
+)
+add(pm.ContinuousRankedProbabilityScore, data.ensembles, statistics.by_row(statistics.crps))
+
+for cls, function, traits in (
+    (pm.RandScore, sk.rand_score, "counts"),
+    (pm.AdjustedRandScore, sk.adjusted_rand_score, "counts"),
+    (pm.FowlkesMallowsIndex, sk.fowlkes_mallows_score, "counts"),
+    (pm.MutualInfoScore, sk.mutual_info_score, ""),
+    (pm.NormalizedMutualInfoScore, sk.normalized_mutual_info_score, ""),
+    (pm.AdjustedMutualInfoScore, sk.adjusted_mutual_info_score, "counts"),
+    (pm.HomogeneityScore, sk.homogeneity_score, ""),
+    (pm.CompletenessScore, sk.completeness_score, ""),
+    (pm.VMeasureScore, sk.v_measure_score, ""),
+    (pm.PearsonsContingencyCoefficient, statistics.association("pearson"), ""),
+    (pm.TheilsU, lambda a, b: sk.completeness_score(a, b) * (len(set(b)) > 1), ""),
+):
+    add(cls, data.clusters, statistics.of_copies(function, traits), f"host {traits}")
+for cls, method in ((pm.CramersV, "cramer"), (pm.TschuprowsT, "tschuprow")):
+    add(
+        cls,
+        data.clusters,
+        statistics.of_copies(statistics.association(method)),
+        "host",
+        bias_correction=False,
+    )
 
 
 def tensors(batch, device="cpu"):

@@ -162,7 +162,7 @@ def test_a_damaged_total_is_refused(case):
     for damage, places in (
         (lambda x: x * np.nan, numeric),
         (lambda x: torch.stack([x] * 5), numeric[-1:]),
-        (lambda x: -1 - x.abs(), numeric[-2:-1] if "moments" in saved["metric"] else numeric[-1:]),
+        (lambda x: -1 - x.abs(), [8] if "moments" in saved["metric"] else numeric[-1:]),
     ):
         for place in places:
             changed = [

@@ -8,7 +8,7 @@ import re
 import pytest
 import stand_ins
 import torch
-from twins import TWINS, assert_same, find, libraries
+from twins import TWINS, assert_same, find, libraries, two_by_two
 
 from pentad.metrics import compat
 from pentad.metrics.compat._modules import ROOT
@@ -51,7 +51,7 @@ def test_batches_give_what_torchmetrics_gives_for_all_the_data_at_once(twin):
     cls, domain = find(ROOT, twin.path), twin.path.partition(".")[0]
     name = function_name(ours._row)
     name = name if cls is type(ours) else name.partition("_")[2]
-    if name:
+    if name and twin.draw is not two_by_two:  # On which TorchMetrics' function raises.
         functions = [find(library, f"functional.{domain}.{name}") for library in libraries()]
         taken = inspect.signature(functions[1]).parameters
         options = {key: x for key, x in twin.options.items() if key in taken}

@@ -478,3 +478,71 @@ add(
     num_groups=[3],
     task=["all", "demographic_parity", "equal_opportunity"],
 )
+
+
+def positive():
+    return torch.rand(N) + 0.1, torch.rand(N) + 0.1
+
+
+def tied():
+    return tuple(torch.randint(5, (2, N, 3)).float())
+
+
+def log_probabilities():
+    return tuple(torch.randn(2, N, 3).log_softmax(2))
+
+
+def ensembles():
+    return torch.randn(N, 5), torch.randn(N)
+
+
+for name in ("Symmetric", "Weighted"):
+    add(f"regression.{name}MeanAbsolutePercentageError", [columns, zeros])
+for name, own in {
+    "LogCoshError": {},
+    "ConcordanceCorrCoef": {},
+    "RelativeSquaredError": {"squared": FLAG},
+    "NormalizedRootMeanSquaredError": {"normalization": ["mean", "range", "std", "l2"]},
+    "KendallRankCorrCoef": {"variant": list("abc"), "t_test": FLAG},
+}.items():
+    add(f"regression.{name}", [values], **own)
+    add(f"regression.{name}", [columns], **own, num_outputs=[3])
+add(
+    "regression.KendallRankCorrCoef",
+    [tied],
+    t_test=[True],
+    alternative=["less", "greater"],
+    num_outputs=[3],
+)
+add("regression.MinkowskiDistance", [columns], p=[1, 2.5])
+add("regression.TweedieDevianceScore", [positive], power=[-1, 0, 1, 1.5, 2, 3])
+for name in ("KL", "JensenShannon"):
+    add(f"regression.{name}Divergence", [columns], reduction=["mean", "sum", None])
+    add(f"regression.{name}Divergence", [log_probabilities], log_prob=[True])
+add("regression.ContinuousRankedProbabilityScore", [ensembles])
+
+
+def clusters():
+    target = torch.arange(N) % C
+    return target.where(torch.rand(N) < 0.6, torch.randint(C, (N,))), target
+
+
+def two_by_two():
+    return tuple(x % 2 for x in clusters())
+
+
+def missing_labels():
+    return tuple(x.where(torch.rand(N) < 0.9, torch.nan) for x in clusters())
+
+
+for name in compat.clustering.__all__:
+    own = (
+        {"average_method": ["min", "geometric", "arithmetic", "max"]} if "edMutual" in name else {}
+    )
+    add(f"clustering.{name}", [clusters], **own)
+add("clustering.VMeasureScore", [clusters], beta=[2.0])
+for name in compat.nominal.__all__:
+    own = {"bias_correction": FLAG} if name in ("CramersV", "TschuprowsT") else {}
+    add(f"nominal.{name}", [clusters], num_classes=[C], **own)
+    add(f"nominal.{name}", [missing_labels], num_classes=[C], nan_strategy=["replace", "drop"])
+add("nominal.CramersV", [two_by_two], num_classes=[2])

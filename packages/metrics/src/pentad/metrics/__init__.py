@@ -37,6 +37,25 @@ from pentad.metrics._classification._scores._scoring_rules import (
     LogLoss,
     NormalizedEntropy,
 )
+from pentad.metrics._clustering._association import (
+    CramersV,
+    PearsonsContingencyCoefficient,
+    TheilsU,
+    TschuprowsT,
+)
+from pentad.metrics._clustering._information import (
+    AdjustedMutualInfoScore,
+    CompletenessScore,
+    HomogeneityScore,
+    MutualInfoScore,
+    NormalizedMutualInfoScore,
+    VMeasureScore,
+)
+from pentad.metrics._clustering._pair_counting import (
+    AdjustedRandScore,
+    FowlkesMallowsIndex,
+    RandScore,
+)
 from pentad.metrics._core._conversion import NumpyMetric, TensorMetric
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._core._undefined import UndefinedMetricWarning
@@ -54,8 +73,22 @@ from pentad.metrics._integrations._hf_trainer import for_trainer
 from pentad.metrics._integrations._lightning import for_lightning
 from pentad.metrics._integrations._sampler import EvalSampler
 from pentad.metrics._integrations._sklearn import SklearnMetric
+from pentad.metrics._regression._concordance import ConcordanceCorrCoef, KendallRankCorrCoef
 from pentad.metrics._regression._correlation import PearsonCorrCoef, SpearmanCorrCoef
 from pentad.metrics._regression._cosine_similarity import CosineSimilarity
+from pentad.metrics._regression._deviances import (
+    LogCoshError,
+    MinkowskiDistance,
+    PinballLoss,
+    SymmetricMeanAbsolutePercentageError,
+    TweedieDevianceScore,
+    WeightedMeanAbsolutePercentageError,
+)
+from pentad.metrics._regression._divergences import (
+    ContinuousRankedProbabilityScore,
+    JensenShannonDivergence,
+    KLDivergence,
+)
 from pentad.metrics._regression._explained_variance import ExplainedVariance, R2Score
 from pentad.metrics._regression._mean_errors import (
     MeanAbsoluteError,
@@ -63,6 +96,10 @@ from pentad.metrics._regression._mean_errors import (
     MeanSquaredError,
     RootMeanSquaredError,
     RootMeanSquaredLogError,
+)
+from pentad.metrics._regression._relative_errors import (
+    NormalizedRootMeanSquaredError,
+    RelativeSquaredError,
 )
 from pentad.metrics._retrieval._group_auc import GroupAUC
 from pentad.metrics._retrieval._top_k import (
@@ -98,6 +135,8 @@ __all__ = [
     "EER",
     "ROC",
     "Accuracy",
+    "AdjustedMutualInfoScore",
+    "AdjustedRandScore",
     "AveragePrecision",
     "AverageSurfaceDistance",
     "BLEUScore",
@@ -110,8 +149,12 @@ __all__ = [
     "CharErrorRate",
     "CohenKappa",
     "CompleteIntersectionOverUnion",
+    "CompletenessScore",
+    "ConcordanceCorrCoef",
     "ConfusionMatrix",
+    "ContinuousRankedProbabilityScore",
     "CosineSimilarity",
+    "CramersV",
     "DiceScore",
     "DistanceIntersectionOverUnion",
     "EditDistance",
@@ -123,14 +166,20 @@ __all__ = [
     "ExplainedVariance",
     "F1Score",
     "FBetaScore",
+    "FowlkesMallowsIndex",
     "GeneralizedDiceScore",
     "GeneralizedIntersectionOverUnion",
     "GroupAUC",
     "HammingDistance",
     "HausdorffDistance",
     "HingeLoss",
+    "HomogeneityScore",
     "IntersectionOverUnion",
     "JaccardIndex",
+    "JensenShannonDivergence",
+    "KLDivergence",
+    "KendallRankCorrCoef",
+    "LogCoshError",
     "LogLoss",
     "MatchErrorRate",
     "MatthewsCorrCoef",
@@ -145,24 +194,32 @@ __all__ = [
     "Metric",
     "MetricCollection",
     "MinMetric",
+    "MinkowskiDistance",
     "ModifiedPanopticQuality",
     "MultilabelCoverageError",
     "MultilabelRankingAveragePrecision",
     "MultilabelRankingLoss",
+    "MutualInfoScore",
     "NegativePredictiveValue",
     "NormalizedEntropy",
+    "NormalizedMutualInfoScore",
+    "NormalizedRootMeanSquaredError",
     "NumpyMetric",
     "PanopticQuality",
     "PeakSignalNoiseRatio",
     "PearsonCorrCoef",
+    "PearsonsContingencyCoefficient",
     "Perplexity",
+    "PinballLoss",
     "Precision",
     "PrecisionAtFixedRecall",
     "PrecisionRecallCurve",
     "R2Score",
     "ROUGEScore",
+    "RandScore",
     "Recall",
     "RecallAtFixedPrecision",
+    "RelativeSquaredError",
     "RetrievalHitRate",
     "RetrievalMAP",
     "RetrievalMRR",
@@ -181,9 +238,15 @@ __all__ = [
     "StatScores",
     "StructuralSimilarityIndexMeasure",
     "SumMetric",
+    "SymmetricMeanAbsolutePercentageError",
     "TensorMetric",
+    "TheilsU",
     "TranslationEditRate",
+    "TschuprowsT",
+    "TweedieDevianceScore",
     "UndefinedMetricWarning",
+    "VMeasureScore",
+    "WeightedMeanAbsolutePercentageError",
     "WordErrorRate",
     "WordInfoLost",
     "WordInfoPreserved",

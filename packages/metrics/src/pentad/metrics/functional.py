@@ -47,6 +47,25 @@ from pentad.metrics._classification._scores._scoring_rules import (
     log_loss,
     normalized_entropy,
 )
+from pentad.metrics._clustering._association import (
+    cramers_v,
+    pearsons_contingency_coefficient,
+    theils_u,
+    tschuprows_t,
+)
+from pentad.metrics._clustering._information import (
+    adjusted_mutual_info_score,
+    completeness_score,
+    homogeneity_score,
+    mutual_info_score,
+    normalized_mutual_info_score,
+    v_measure_score,
+)
+from pentad.metrics._clustering._pair_counting import (
+    adjusted_rand_score,
+    fowlkes_mallows_index,
+    rand_score,
+)
 from pentad.metrics._detection._iou import (
     complete_intersection_over_union,
     distance_intersection_over_union,
@@ -58,8 +77,22 @@ from pentad.metrics._detection._panoptic import modified_panoptic_quality, panop
 from pentad.metrics._image._psnr import peak_signal_noise_ratio
 from pentad.metrics._image._ssim import structural_similarity_index_measure
 from pentad.metrics._integrations._sklearn import sklearn_metric
+from pentad.metrics._regression._concordance import concordance_corrcoef, kendall_rank_corrcoef
 from pentad.metrics._regression._correlation import pearson_corrcoef, spearman_corrcoef
 from pentad.metrics._regression._cosine_similarity import cosine_similarity, embedding_similarity
+from pentad.metrics._regression._deviances import (
+    log_cosh_error,
+    minkowski_distance,
+    pinball_loss,
+    symmetric_mean_absolute_percentage_error,
+    tweedie_deviance_score,
+    weighted_mean_absolute_percentage_error,
+)
+from pentad.metrics._regression._divergences import (
+    continuous_ranked_probability_score,
+    jensen_shannon_divergence,
+    kl_divergence,
+)
 from pentad.metrics._regression._explained_variance import explained_variance, r2_score
 from pentad.metrics._regression._mean_errors import (
     mean_absolute_error,
@@ -67,6 +100,10 @@ from pentad.metrics._regression._mean_errors import (
     mean_squared_error,
     root_mean_squared_error,
     root_mean_squared_log_error,
+)
+from pentad.metrics._regression._relative_errors import (
+    normalized_root_mean_squared_error,
+    relative_squared_error,
 )
 from pentad.metrics._retrieval._group_auc import group_auc
 from pentad.metrics._retrieval._top_k import (
@@ -99,6 +136,8 @@ retrieval_average_precision, retrieval_reciprocal_rank = retrieval_map, retrieva
 
 __all__ = [
     "accuracy",
+    "adjusted_mutual_info_score",
+    "adjusted_rand_score",
     "auroc",
     "average_precision",
     "average_surface_distance",
@@ -111,8 +150,12 @@ __all__ = [
     "chrf_score",
     "cohen_kappa",
     "complete_intersection_over_union",
+    "completeness_score",
+    "concordance_corrcoef",
     "confusion_matrix",
+    "continuous_ranked_probability_score",
     "cosine_similarity",
+    "cramers_v",
     "dice_score",
     "distance_intersection_over_union",
     "edit_distance",
@@ -125,14 +168,20 @@ __all__ = [
     "explained_variance",
     "f1_score",
     "fbeta_score",
+    "fowlkes_mallows_index",
     "generalized_dice_score",
     "generalized_intersection_over_union",
     "group_auc",
     "hamming_distance",
     "hausdorff_distance",
     "hinge_loss",
+    "homogeneity_score",
     "intersection_over_union",
     "jaccard_index",
+    "jensen_shannon_divergence",
+    "kendall_rank_corrcoef",
+    "kl_divergence",
+    "log_cosh_error",
     "log_loss",
     "match_error_rate",
     "matthews_corrcoef",
@@ -145,22 +194,30 @@ __all__ = [
     "mean_metric",
     "mean_squared_error",
     "min_metric",
+    "minkowski_distance",
     "modified_panoptic_quality",
     "multilabel_coverage_error",
     "multilabel_ranking_average_precision",
     "multilabel_ranking_loss",
+    "mutual_info_score",
     "negative_predictive_value",
     "normalized_entropy",
+    "normalized_mutual_info_score",
+    "normalized_root_mean_squared_error",
     "panoptic_quality",
     "peak_signal_noise_ratio",
     "pearson_corrcoef",
+    "pearsons_contingency_coefficient",
     "perplexity",
+    "pinball_loss",
     "precision",
     "precision_at_fixed_recall",
     "precision_recall_curve",
     "r2_score",
+    "rand_score",
     "recall",
     "recall_at_fixed_precision",
+    "relative_squared_error",
     "retrieval_average_precision",
     "retrieval_hit_rate",
     "retrieval_map",
@@ -182,7 +239,13 @@ __all__ = [
     "stat_scores",
     "structural_similarity_index_measure",
     "sum_metric",
+    "symmetric_mean_absolute_percentage_error",
+    "theils_u",
     "translation_edit_rate",
+    "tschuprows_t",
+    "tweedie_deviance_score",
+    "v_measure_score",
+    "weighted_mean_absolute_percentage_error",
     "word_error_rate",
     "word_information_lost",
     "word_information_preserved",

@@ -159,6 +159,11 @@ def weights(
     return given.reshape((*given.shape, *[1] * (len(shape) - given.dim()))).expand(tuple(shape))
 
 
+def check_counts(name: str, weight: Tensor) -> None:
+    if weight.is_floating_point() and bool((weight % 1).any()):
+        raise ValueError(f"{name} depends on the number of samples, so weights must be whole")
+
+
 def ignoring(weight: Tensor | None, target: Tensor, ignore_index: int | None) -> Tensor | None:
     if ignore_index is None:
         return weight

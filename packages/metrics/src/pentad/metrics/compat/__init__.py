@@ -19,8 +19,10 @@ from pentad.metrics.compat import functional as functional  # The tables fill it
 from pentad.metrics.compat import (
     aggregation,
     classification,
+    clustering,
     detection,
     image,
+    nominal,
     regression,
     retrieval,
     segmentation,
@@ -39,6 +41,8 @@ vars(_modules.module(f"{__name__}.metric")).update(
     Metric=Metric, CompositionalMetric=CompositionalMetric
 )
 _DOMAINS = (
+    nominal,
+    clustering,
     aggregation,
     classification,
     detection,

@@ -216,7 +216,9 @@ def function_of(row: Row) -> Callable[..., Any]:
     def function(*args: Any, **kwargs: Any) -> Any:
         options = defaults | bind(function_name(row), f"{row.batch} {own}", args, kwargs)
         batch = {name: options.pop(name) for name in signature(row.batch).parameters}
-        value = row.finished(options, value_of(row.metric(options), **row.prepared(options, batch)))
+        prepared = row.prepared(options, batch)  # It may note the batch's form in the options.
+        metric = row.metric({name: options[name] for name in defaults})
+        value = row.finished(options, value_of(metric, **prepared))
         return refusing_backward(function_name(row), value, batch) if row.has_gradient else value
 
     function.__signature__ = signature(f"{row.batch} {own}")  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Agreement of two clusterings, and association of two nominal variables."""
