@@ -67,6 +67,8 @@ nav:
       - sparse-embedding/tiers.md
       - sparse-embedding/workers.md
       - sparse-embedding/saving.md
+      - sparse-embedding/serving.md
+      - sparse-embedding/torch.md
       - sparse-embedding/graph-mode.md
       - sparse-embedding/mxrec.md
       - sparse-embedding/reference.md
@@ -79,6 +81,7 @@ nav:
       - trt-fx-converters/converting.md
       - trt-fx-converters/precision.md
       - trt-fx-converters/engines.md
+      - trt-fx-converters/generation.md
       - trt-fx-converters/compile.md
       - trt-fx-converters/operators.md
       - trt-fx-converters/reference.md

@@ -1,9 +1,7 @@
-"""What both examples share: the ratings, a recommender, and checkpoints of the two together.
+"""What the examples share: the ratings and a recommender.
 
 The ratings are MovieLens, by GroupLens (University of Minnesota), for research use.
 """
-
-import os
 
 import keras
 import numpy as np
@@ -37,38 +35,7 @@ def recommender(strategy=None, **table_options):
     model = keras.Model(inputs, keras.layers.Dense(1, "sigmoid", name="head")(features))
     optimizer = se.Optimizer(keras.optimizers.Adam(0.005), strategy=strategy, average_dense=True)
     model.compile(optimizer, "binary_crossentropy")
-    optimizer.build(model.trainable_variables)
     return model
-
-
-def steps_taken(model):
-    return model.get_layer("movies").table.stats()["step"]
-
-
-def _dense_state(model):
-    return [*model.get_layer("head").variables, *model.optimizer.variables]
-
-
-def save(model, folder, *, leads=True):
-    """The dense state goes first, named by its step: whichever tables survive, it is there."""
-    if leads:
-        with open(folder / f"dense-{steps_taken(model)}.npz", "wb") as file:
-            np.savez(file, *(variable.numpy() for variable in _dense_state(model)))
-            file.flush()
-            os.fsync(file.fileno())
-    se.save(model, folder / "tables", incremental=True)
-
-
-def resume(model, folder):
-    """Loads the last checkpoint, if there is one, and returns its step."""
-    try:
-        se.load(model, folder / "tables")
-    except FileNotFoundError:
-        return 0
-    with np.load(folder / f"dense-{steps_taken(model)}.npz") as saved:
-        for variable, value in zip(_dense_state(model), saved.values(), strict=True):
-            variable.assign(value)
-    return steps_taken(model)
 
 
 def auc(labels, scores):

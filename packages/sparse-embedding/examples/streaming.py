@@ -37,7 +37,8 @@ def learn(folder, killed_at=None):
         ssd_data_path=folder / "scratch",
     )
     users, movies = (model.get_layer(name).table for name in ("users", "movies"))
-    start, scores = _movielens.resume(model, folder), []
+    manager = se.CheckpointManager(model, folder / "checkpoints")
+    start, scores = manager.restore() or 0, []
     print(f"Starting at step {start}", flush=True)
     for step in range(start, len(labels) // BATCH):
         if step == killed_at:
@@ -49,7 +50,7 @@ def learn(folder, killed_at=None):
         model.train_on_batch(_movielens.take(inputs, batch), labels[batch])
         if (step + 1) % SAVE_EVERY == 0:
             evicted, stats = int(users.evict() + movies.evict()), movies.stats()
-            _movielens.save(model, folder)
+            manager.save(step + 1)
             auc = _movielens.auc(labels[end - SAVE_EVERY * BATCH : end], np.concatenate(scores))
             scores.clear()
             print(

@@ -16,6 +16,8 @@ import _movielens
 import numpy as np
 import tensorflow as tf
 
+import pentad.sparse_embedding as se
+
 BATCH, STEPS, SAVE_EVERY, LOST_AT, HELD_OUT = 300, 300, 100, 150, slice(90_000, None)
 
 
@@ -25,15 +27,15 @@ def train(folder, strategy=None, rank=0, count=1, lost_at=None):
     order = np.random.default_rng(0).permutation(len(labels))
     inputs, labels = _movielens.take(inputs, order), labels[order]
     model = _movielens.recommender(strategy)
-    start = _movielens.resume(model, folder)
-    for step in range(start, STEPS):
+    manager = se.CheckpointManager(model, folder / "checkpoints")
+    for step in range(manager.restore() or 0, STEPS):
         if step == lost_at:
             print(f"  worker {rank} dies at step {step}", flush=True)
             os.kill(os.getpid(), signal.SIGKILL)
         own = slice(step * BATCH + rank, (step + 1) * BATCH, count)
         model.train_on_batch(_movielens.take(inputs, own), labels[own])
         if (step + 1) % SAVE_EVERY == 0 and strategy is not None:
-            _movielens.save(model, folder, leads=rank == 0)
+            manager.save(step + 1)
             rows = model.get_layer("movies").table.stats()["rows"]
             print(f"  worker {rank} saved its {rows} movies at step {step + 1}", flush=True)
     return labels[HELD_OUT], model.predict_on_batch(_movielens.take(inputs, HELD_OUT))

@@ -1,7 +1,7 @@
 """Compiles the C++, and of it only what has changed since the last build in the same folder.
 
 `python native/build.py TARGET FOLDER` prints the path of the result. It needs a C++17 compiler and
-nothing of TensorFlow, and honours CXX, CXXFLAGS and LDFLAGS.
+nothing of TensorFlow or PyTorch, and honours CXX, CXXFLAGS and LDFLAGS.
 """
 
 from __future__ import annotations
@@ -22,15 +22,19 @@ from pathlib import Path
 NATIVE = Path(__file__).resolve().parent
 # Without fused multiply-adds, every instruction set gives the same bits.
 COMMON = ["-std=c++17", "-pthread", "-ffp-contract=off", f"-I{NATIVE}"]
-EXPORTS = NATIVE / "tensorflow_binding" / "exports.map"
+EXPORTS = NATIVE / "c_binding" / "exports.map"
 
 
 @dataclasses.dataclass(frozen=True)
 class Target:
-    """The compiler's flags for each folder of sources, and the linker's."""
+    """The compiler's flags for each folder of sources, and the linker's.
+
+    Targets that name the same `family` share their object files.
+    """
 
     folders: dict[str, list[str]]
     link: list[str]
+    family: str = ""
 
 
 def core_tests(*sanitizer: str) -> Target:
@@ -39,10 +43,12 @@ def core_tests(*sanitizer: str) -> Target:
 
 
 SHARED = ["-fPIC", "-fvisibility=hidden"]
+C_LIBRARY = {"core": [*SHARED, "-O3", "-fno-math-errno"], "c_binding": [*SHARED, "-O2"]}
+LINK = ["-shared", "-s", f"-Wl,--version-script={EXPORTS}"]
 TARGETS = {
+    "tables": Target(C_LIBRARY, LINK, "libraries"),
     "operators": Target(
-        {"core": [*SHARED, "-O3", "-fno-math-errno"], "tensorflow_binding": [*SHARED, "-O2"]},
-        ["-shared", "-s", f"-Wl,--version-script={EXPORTS}", "-ldl"],
+        {**C_LIBRARY, "tensorflow_binding": [*SHARED, "-O2"]}, [*LINK, "-ldl"], "libraries"
     ),
     "address": core_tests("-fsanitize=address,undefined", "-fno-sanitize-recover=all"),
     "thread": core_tests("-fsanitize=thread"),
@@ -59,7 +65,7 @@ def with_headers(source: Path, found: set[Path]) -> set[Path]:
 
 
 def build(name: str, parent: Path) -> Path:
-    """Leaves the target `name` and its object files in a folder of that name under `parent`."""
+    """Leaves the target `name` and its object files in a folder under `parent`."""
     if sys.platform != "linux":
         sys.exit(f"pentad-sparse-embedding runs on Linux only, not on {sys.platform}")
     import fcntl  # Windows lacks it, and should get the message above.
@@ -68,7 +74,8 @@ def build(name: str, parent: Path) -> Path:
     if shutil.which(compiler[0]) is None:
         sys.exit(f"no C++ compiler: {compiler[0]} was not found. Install g++, or set CXX")
     version = subprocess.check_output([*compiler, "--version"])
-    target, folder = TARGETS[name], parent.resolve() / name
+    target = TARGETS[name]
+    folder = parent.resolve() / (target.family or name)
 
     def make(stem: str, arguments: list[str], inputs: Iterable[Path]) -> Path:
         """An output is named after a hash of all that goes into it, so it is never stale."""
@@ -89,15 +96,15 @@ def build(name: str, parent: Path) -> Path:
 
     sources = [path for part in target.folders for path in sorted((NATIVE / part).glob("*.cc"))]
     folder.mkdir(parents=True, exist_ok=True)
-    with open(parent / f"{name}.lock", "w") as lock:
+    with open(parent / f"{folder.name}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             objects = list(pool.map(compile_one, sources))
         flags = [*shlex.split(os.environ.get("LDFLAGS", "")), *map(str, objects), *target.link]
         result = make(name, flags, [EXPORTS])
-        for path in set(folder.iterdir()) - {result, *objects}:
-            if re.fullmatch(r".+-[0-9a-f]{16}(\.new)?", path.name):
-                path.unlink()
+        for made in result, *objects:
+            for stale in set(folder.glob(f"{made.name.rpartition('-')[0]}-*")) - {made}:
+                stale.unlink()
     return result
 
 

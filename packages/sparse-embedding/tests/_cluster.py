@@ -66,9 +66,12 @@ class Cluster:
     def run(self, function, *arguments, ranks=None):
         """What `function(strategy, rank, *arguments)` returns on each worker."""
         ranks = range(self.size) if ranks is None else ranks
-        for rank in ranks:
-            self._pipes[rank].send((function, arguments))
+        self.start(function, *arguments, ranks=ranks)
         return self._answers(ranks)
+
+    def start(self, function, *arguments, ranks=None):
+        for rank in range(self.size) if ranks is None else ranks:
+            self._pipes[rank].send((function, arguments))
 
     def _answers(self, ranks):
         answers = []

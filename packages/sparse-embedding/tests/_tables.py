@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
 
 import pentad.sparse_embedding as se
 
@@ -83,6 +84,12 @@ def firsts(table):
 def close(actual, expected, tolerance=1e-5):
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+
+
+def operators(folder):
+    """Those that a SavedModel uses."""
+    saved = saved_model_pb2.SavedModel.FromString((folder / "saved_model.pb").read_bytes())
+    return {op.name for op in saved.meta_graphs[0].meta_info_def.stripped_op_list.op}
 
 
 def resident_bytes():

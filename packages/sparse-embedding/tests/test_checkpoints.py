@@ -11,7 +11,7 @@ import tensorflow as tf
 from _tables import INT64_MAX, INT64_MIN, close, contents, make_table, peek, train
 
 import pentad.sparse_embedding as se
-from pentad.sparse_embedding._checkpoint.summary import main
+from pentad.sparse_embedding._summary import main
 
 SAMPLES = Path(__file__).parent / "samples"
 STATE = ("rows", "waiting_ids", "step", "clock", "access_threshold", "eviction_threshold")
@@ -130,7 +130,7 @@ def flip(path, offset):
             manifest.read_text().replace('"dim": 2', '"dim": 3')
         ),
         lambda _, manifest: manifest.write_text(
-            manifest.read_text().replace('"version": 1', '"version": 2')
+            manifest.read_text().replace('"version": 2', '"version": 3')
         ),
         lambda _, manifest: manifest.write_text("[]"),
     ],
@@ -172,7 +172,7 @@ def test_bad_arguments_are_refused(tmp_path):
         se.save([make_table(), make_table()], tmp_path)
     with pytest.raises(TypeError, match="tables"):
         se.save("t", tmp_path)
-    with pytest.raises(ValueError, match="URL"):
+    with pytest.raises(tf.errors.UnimplementedError, match="scheme"):
         se.save(make_table(), "scheme://folder")
     with pytest.raises(FileNotFoundError, match="no checkpoint"):
         se.load(make_table(), tmp_path)
@@ -207,6 +207,37 @@ def test_a_checkpoint_of_format_version_1_still_loads():
     assert peek(table, [0, 1, INT64_MIN]).ravel().tolist() == [3468, 3121, 1373]
     train(table, [-1] * 2)
     close(peek(table, -1), [0.5 - 2 / 8**0.5])
+
+
+def test_a_checkpoint_of_format_version_2_still_restores():
+    """A manager's first has bfloat16 rows -1 and 2 at 1 and 2; its second removed 2, saw -1 thrice."""
+    table = make_table(1, name="sample", optimizer=se.Adagrad(1.0, 3.0, 0.0))
+    manager = se.CheckpointManager([table, weight := tf.Variable(0.0)], SAMPLES / "version-2")
+    assert (manager.restore(1), contents(table), weight) == (1, {-1: [1], 2: [2]}, 0.25)
+    assert (manager.restore(), contents(table), weight) == (2, {-1: [1]}, 0.75)
+    assert [(batch.counts, batch.last_seen) for batch in se.scan(table)] == [(3, 1000)]
+    train(table, [-1])
+    assert contents(table) == {-1: [0.5]}
+
+
+def test_an_increment_follows_a_checkpoint_of_version_1(tmp_path):
+    table, copy = (make_table(1, name="sample", optimizer=se.Adagrad(1.0)) for _ in range(2))
+    folder = shutil.copytree(SAMPLES / "version-1", tmp_path / "saved")
+    se.load(table, folder), table.assign([9], [[9]]), se.save(table, folder, incremental=True)
+    se.load(copy, folder)
+    assert contents(copy) == {-1: [0.5], 3: [3], 9: [9]} and len(data_files(folder)) == 3
+
+
+def test_an_increment_reads_only_the_changed_rows_from_a_device(tmp_path, monkeypatch):
+    table = make_table(form="device")
+    train(table, range(1000)), se.save(table, tmp_path), train(table, [5, 6])
+    device, read = table._store.device, []
+    records = device.records
+    monkeypatch.setattr(device, "records", lambda *a: read.append(records(*a)) or read[-1])
+    se.save(table, tmp_path, incremental=True)
+    assert sum(map(len, read)) == 2
+    [batch] = se.scan(table)
+    assert dict(zip(batch.ids.tolist(), batch.rows.tolist(), strict=True)) == contents(table)
 
 
 def holding(ids, name="t"):

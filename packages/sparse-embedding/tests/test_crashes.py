@@ -3,8 +3,9 @@ import time
 
 import numpy as np
 import pytest
-from _cluster import IN_ONE_TEST_PROCESS, PROCESSES
-from _tables import form_options, make_table, train
+import tensorflow as tf
+from _cluster import IN_ONE_TEST_PROCESS, PROCESSES, Cluster
+from _tables import form_options, make_table, step, train
 
 import pentad.sparse_embedding as se
 
@@ -50,11 +51,53 @@ def test_a_process_killed_while_it_saves_leaves_a_whole_checkpoint(kills, tmp_pa
         process.kill()
         process.join()
         tables = restored(tmp_path, "growing")
-        step = tables[0].stats()["step"]
-        assert step >= saving - 1
+        done = tables[0].stats()["step"]
+        assert done >= saving - 1
         for table in tables:
-            np.testing.assert_array_equal(table.items()[1], np.full((ROWS, 32), -step))
+            np.testing.assert_array_equal(table.items()[1], np.full((ROWS, 32), -done))
     # The next table and the next save clear away what the dead ones left.
     se.save(tables := restored(tmp_path, "disk"), tmp_path / "saved")
     assert len(list((tmp_path / "saved").iterdir())) == len(tables) + 1
     assert len(list((tmp_path / "ssd").iterdir())) == len(tables)
+
+
+def managed(strategy, folder):
+    table = make_table(32, emb_initializer="zeros", strategy=strategy)
+    variable, optimizer = tf.Variable(tf.zeros(50_000)), se.Optimizer("sgd", strategy=strategy)
+    manager = se.CheckpointManager([table, variable], folder, 2, optimizer=optimizer)
+    manager.restore()
+    return table, variable, optimizer, manager
+
+
+def keep_managing(strategy, rank, folder, pipe):
+    """After n steps, every row is -n and the variable is n. Worker 0 reports each save."""
+    table, variable, optimizer, manager = managed(strategy, folder)
+    report = pipe.send if rank == 0 else id
+    while True:
+        step(table, lambda: se.sparse_lookup(table, np.arange(ROWS * (rank == 0))), optimizer)
+        variable.assign_add(tf.ones(50_000))
+        began = time.perf_counter()
+        report(table.stats()["step"])
+        manager.save(table.stats()["step"])
+        report(time.perf_counter() - began)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize("kills", [1, pytest.param(25, marks=pytest.mark.deep)])
+def test_a_manager_killed_while_it_saves_leaves_whole_steps(workers, kills, tmp_path):
+    random = np.random.default_rng(workers)
+    for kill in range(kills):
+        near, far = PROCESSES.Pipe()
+        with Cluster(workers) as cluster:
+            cluster.start(keep_managing, tmp_path, far)
+            for _ in range(2 + kill % 2):
+                assert near.poll(600)
+                _, seconds = near.recv(), near.recv()
+            saving = near.recv()
+            time.sleep(random.random() * seconds)
+            cluster.processes[kill % workers].kill()
+        table, variable, optimizer, manager = managed(None, tmp_path)
+        assert len(manager.checkpoints) == 2 and manager.checkpoints[-1] >= saving - 1
+        for done in map(manager.restore, manager.checkpoints):
+            np.testing.assert_array_equal(table.items()[1], np.full((ROWS, 32), -done))
+            assert set(variable.numpy()) == {done} == {int(optimizer.iterations)}

@@ -48,7 +48,7 @@ import pentad.sparse_embedding as se
         ("padding_keys_mask", True, ValueError),
         ("padding_keys_len", 0, ValueError),
         ("padding_keys_len", 3, ValueError),
-        ("value_dtype", tf.float16, ValueError),
+        ("value_dtype", tf.float64, ValueError),
         ("shard_num", 8193, ValueError),
         ("fusion_optimizer_var", 0, TypeError),
         ("hashtable_threshold", -1, ValueError),

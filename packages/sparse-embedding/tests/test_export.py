@@ -2,19 +2,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import INT64_MAX, INT64_MIN, close, form_options, make_table, train
-from tensorflow.core.protobuf import saved_model_pb2
+from _tables import INT64_MAX, INT64_MIN, close, form_options, make_table, operators, train
 
 import pentad.sparse_embedding as se
 
 IDS = np.array([[1, 2, 0], [INT64_MIN, INT64_MAX, -5], [3, 999, 0]])
-
-
-def operators(folder):
-    [graph] = saved_model_pb2.SavedModel.FromString(
-        (folder / "saved_model.pb").read_bytes()
-    ).meta_graphs
-    return {op.name for op in graph.meta_info_def.stripped_op_list.op}
 
 
 def trained_model(**options):

@@ -242,6 +242,27 @@ def test_workers_export_one_model_and_their_keras_files_hold_every_shard(cluster
     np.testing.assert_array_equal(alone(np.arange(10)), expected)
 
 
+def feed_updates(strategy, rank, folder):
+    with strategy.scope():
+        table, scale = make_table(), tf.Variable(1.0)
+    train(table, [rank, 5, 6])
+
+    def serve(ids):
+        return se.sparse_lookup(table, ids) * scale
+
+    spec = [tf.TensorSpec([None], tf.int64)]
+    feed = se.export(serve, folder, input_signature=spec, updatable=True)
+    train(table, range(10 + rank, 20, 2)), table.remove([5, 6]), scale.assign(2.0)
+    return {name: value.numpy() for name, value in feed.next().items()}, peek(table, range(20))
+
+
+def test_each_worker_gets_the_whole_update(clusters, tmp_path):
+    for update, rows in clusters(2).run(feed_updates, tmp_path):
+        served = tf.saved_model.load(tmp_path)
+        served.update(update)
+        close(served.serve(np.arange(20)), 2 * rows)
+
+
 def fit_with_callbacks(strategy, rank, folder):
     """Worker 0's validation labels agree with the training data, and worker 1's oppose it."""
     ids = np.random.default_rng(0).integers(0, 9, 32)

@@ -35,6 +35,11 @@ class Error : public std::runtime_error {
   Fault fault_;
 };
 
+// Throws unless the arguments of a call agree with each other.
+inline void require(bool condition, const char* what) {
+  if (!condition) throw Error(Fault::kInvalid, what);
+}
+
 // A view of someone else's array.
 template <typename T>
 struct Span {

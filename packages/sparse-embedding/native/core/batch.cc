@@ -7,6 +7,8 @@ namespace {
 
 constexpr size_t kIdsPerPart = 8192;  // One part's hash table then stays in the nearest caches.
 constexpr size_t kMostParts = 256;
+// Most of a batch's ids repeat one that is in the cache, so this spans about kLookahead misses.
+constexpr size_t kFarAhead = 3 * kLookahead;
 
 // Moves the distinct keys to the front of `keys`, in order of appearance, and returns their number.
 size_t distinct_in_place(Key* keys, size_t count, int32_t* inverse) {
@@ -37,32 +39,50 @@ PENTAD_VECTORIZED uint32_t largest_of(Span<const int32_t> indices) {
   return largest;
 }
 
-PENTAD_VECTORIZED void gather(const Layout& layout, const float* rows, float* out, size_t begin,
-                              size_t end) {
+inline const float* row_at(const float* rows, size_t i, size_t dim) { return rows + i * dim; }
+inline const float* row_at(const float* const* rows, size_t i, size_t) { return rows[i]; }
+
+template <typename Rows>
+inline void gather(const Layout& layout, Rows rows, float* out, size_t begin, size_t end) {
   const size_t dim = layout.dim;
   const int32_t* inverse = layout.inverse.data;
   for (size_t i = begin; i < end; ++i) {
-    if (i + kLookahead < end) prefetch_row(rows + inverse[i + kLookahead] * dim, dim);
-    const float* from = rows + inverse[i] * dim;
+    if (i + kFarAhead < end) prefetch_row(row_at(rows, inverse[i + kFarAhead], dim), dim);
+    const float* from = row_at(rows, inverse[i], dim);
     float* to = out + i * dim;
     for_lanes(dim, [=](size_t j) { to[j] = from[j]; });
   }
 }
 
-PENTAD_VECTORIZED void pool_bags(const Layout& layout, const float* rows, float* out, size_t begin,
-                                 size_t end) {
+template <typename Rows>
+inline void pool_bags(const Layout& layout, Rows rows, float* out, size_t begin, size_t end) {
   const size_t dim = layout.dim, last = layout.splits[end];
   const int32_t* inverse = layout.inverse.data;
   std::fill(out + begin * dim, out + end * dim, 0.0f);
   for (size_t bag = begin; bag < end; ++bag) {
     float* to = out + bag * dim;
     for (size_t i = layout.splits[bag]; i < size_t(layout.splits[bag + 1]); ++i) {
-      if (i + kLookahead < last) prefetch_row(rows + inverse[i + kLookahead] * dim, dim);
-      const float* from = rows + inverse[i] * dim;
+      if (i + kFarAhead < last) prefetch_row(row_at(rows, inverse[i + kFarAhead], dim), dim);
+      const float* from = row_at(rows, inverse[i], dim);
       const float weight = layout.weights.empty() ? 1.0f : layout.weights[i];
       for_lanes(dim, [=](size_t j) { to[j] += weight * from[j]; });
     }
   }
+}
+
+template <typename Rows>
+PENTAD_VECTORIZED void expand_range(const Layout& layout, Rows rows, float* out, size_t begin,
+                                    size_t end) {
+  layout.splits.empty() ? gather(layout, rows, out, begin, end)
+                        : pool_bags(layout, rows, out, begin, end);
+}
+
+template <typename Rows>
+void expand_rows(const Layout& layout, Rows rows, float* out, ThreadPool& pool) {
+  const size_t bag_size = layout.inverse.size / std::max<size_t>(layout.outputs(), 1);
+  const size_t grain = row_grain(layout.dim) / std::max<size_t>(bag_size, 1) + 1;
+  pool.split(layout.outputs(), grain,
+             [&](size_t begin, size_t end) { expand_range(layout, rows, out, begin, end); });
 }
 
 // Sums the rows in [first, last). `bags` gives each id's bag, or is null without pooling.
@@ -161,6 +181,24 @@ std::vector<Key> distinct(Span<const Key> ids, int32_t* inverse, ThreadPool& poo
   return keys;
 }
 
+void count_each(Span<const int32_t> inverse, Span<const int32_t> occurrences, size_t rows,
+                int32_t* counts) {
+  require(occurrences.empty() || occurrences.size == inverse.size, "occurrences must match ids");
+  std::fill_n(counts, rows, 0);
+  for (size_t i = 0; i < inverse.size; ++i) {
+    counts[inverse[i]] += occurrences.empty() ? 1 : occurrences[i];
+  }
+}
+
+void latest_of_each(Span<const int32_t> inverse, Span<const int64_t> times, size_t rows,
+                    int64_t* latest) {
+  require(times.size == 1 || times.size == inverse.size, "timestamp must broadcast to ids");
+  std::fill_n(latest, rows, times.size == 1 ? times[0] : kNoTime);
+  for (size_t i = 0; times.size > 1 && i < inverse.size; ++i) {
+    latest[inverse[i]] = std::max(latest[inverse[i]], times[i]);
+  }
+}
+
 void Layout::check() const {
   if (!inverse.empty() && largest_of(inverse) >= rows) {
     throw Error(Fault::kInvalid, "a row is out of range");
@@ -176,11 +214,11 @@ void Layout::check() const {
 }
 
 void expand(const Layout& layout, const float* rows, float* out, ThreadPool& pool) {
-  const size_t bag_size = layout.inverse.size / std::max<size_t>(layout.outputs(), 1);
-  const size_t grain = row_grain(layout.dim) / std::max<size_t>(bag_size, 1) + 1;
-  pool.split(layout.outputs(), grain, [&](size_t begin, size_t end) {
-    (layout.splits.empty() ? gather : pool_bags)(layout, rows, out, begin, end);
-  });
+  expand_rows(layout, rows, out, pool);
+}
+
+void expand(const Layout& layout, const float* const* rows, float* out, ThreadPool& pool) {
+  expand_rows(layout, rows, out, pool);
 }
 
 void reduce(const Layout& layout, const float* gradient, float* sums, ThreadPool& pool) {

@@ -11,6 +11,13 @@ namespace pentad {
 // The distinct ids, with ids[i] == result[inverse[i]]. Their order depends on `ids` alone.
 std::vector<Key> distinct(Span<const Key> ids, int32_t* inverse, ThreadPool& pool);
 
+// Totals for the `rows` distinct ids: how often each occurs, or the sum of its `occurrences`.
+void count_each(Span<const int32_t> inverse, Span<const int32_t> occurrences, size_t rows,
+                int32_t* counts);
+// The same for the latest of `times`, which has one for each id or one for all.
+void latest_of_each(Span<const int32_t> inverse, Span<const int64_t> times, size_t rows,
+                    int64_t* latest);
+
 // How the distinct rows make up a lookup's result.
 struct Layout {
   Span<const int32_t> inverse;
@@ -25,6 +32,8 @@ struct Layout {
 
 // out[b] = the sum over bag b of weights[i] * rows[inverse[i]]. Without bags, out[i] is one row.
 void expand(const Layout& layout, const float* rows, float* out, ThreadPool& pool);
+// The same for rows that lie apart, each at its own address.
+void expand(const Layout& layout, const float* const* rows, float* out, ThreadPool& pool);
 
 // The transpose of expand(). Each row is summed in the batch's order, whatever the thread count.
 void reduce(const Layout& layout, const float* gradient, float* sums, ThreadPool& pool);

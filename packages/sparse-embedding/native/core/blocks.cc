@@ -6,7 +6,7 @@ namespace pentad {
 namespace {
 
 constexpr char kMagic[8] = {'P', 'E', 'N', 'T', 'A', 'D', 'S', 'E'};
-constexpr uint32_t kVersion = 1;
+constexpr uint32_t kVersion = 2;
 
 struct Frame {
   BlockType type;
@@ -76,18 +76,19 @@ void BlockReader::take(void* data, size_t bytes) {
   offset_ += bytes;
 }
 
-void BlockReader::begin_stream() {
+uint32_t BlockReader::begin_stream() {
   char magic[sizeof(kMagic)];
   uint32_t version;
   take(magic, sizeof(magic));
   if (std::memcmp(magic, kMagic, sizeof(magic)) != 0) refuse("it is not a table checkpoint");
   take(&version, sizeof(version));
-  if (version != kVersion) {
+  if (version < 1 || version > kVersion) {
     throw Error(Fault::kDamaged, source_.name + " has format version " + std::to_string(version) +
-                                     ", and this release reads version 1. It is damaged, or needs "
+                                     ", and this release reads 1 and 2. It is damaged, or needs "
                                      "a newer pentad-sparse-embedding");
   }
   crc_ = 0;
+  return version;
 }
 
 BlockType BlockReader::next() {

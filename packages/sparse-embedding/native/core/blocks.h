@@ -24,6 +24,10 @@ struct Source {
 
 enum class BlockType : uint32_t { kHeader = 1, kPool, kRows, kWaiting, kRemoved, kEnd };
 
+inline bool holds_items(BlockType type) {
+  return type == BlockType::kRows || type == BlockType::kWaiting || type == BlockType::kRemoved;
+}
+
 inline constexpr size_t kLargestBlock = size_t{1} << 20;
 
 // Writes one stream.
@@ -43,7 +47,8 @@ class BlockReader {
   explicit BlockReader(const Source& source) : source_(source) {}
 
   bool at_end() const { return offset_ == source_.size; }
-  void begin_stream();
+  // Returns its version.
+  uint32_t begin_stream();
   // Reads and verifies the next block. Its payload is valid until the next call.
   BlockType next();
   Span<const char> payload() const { return payload_; }

@@ -3,21 +3,7 @@
 namespace pentad {
 namespace {
 
-struct Header {
-  uint32_t dim, key_bits, optimizer, changes_only;
-  int64_t step, latest_time, access_threshold, eviction_threshold, coefficient;
-  uint64_t seed;
-};
-static_assert(sizeof(Header) == 64);
-
-// The items of each block type start with as much of this as they have; a row's record follows.
-struct Item {
-  Key key;
-  int64_t seen;
-  uint64_t count;
-};
-constexpr size_t kRowPrefix = sizeof(Key) + sizeof(int64_t);
-constexpr int64_t kLargestStep = int64_t{1} << 62;
+constexpr size_t kHeadFloats = sizeof(ItemHead) / sizeof(float);
 // While reading, a removed id waits with this count, which hides it from older streams.
 constexpr uint64_t kRemovedMark = 0;
 
@@ -41,65 +27,33 @@ void in_runs(const HashIndex& index, size_t limit, Wanted wanted, Flush flush) {
   }
 }
 
-template <typename Read>
-void each_stream(const Source& source, Read read) {
-  BlockReader reader(source);
-  do {
-    reader.begin_stream();
-    read(reader);
-  } while (!reader.at_end());
-  if (source.checksum >= 0 && source.checksum != reader.checksum()) {
-    reader.refuse("it is not the file that was saved");
-  }
-}
-
 class Loader {
  public:
-  Loader(const Config& config, WorkerShard shard, ThreadPool& pool)
+  Loader(const Config& config, std::vector<Source> sources, LoadOptions options, ThreadPool& pool)
       : config_(config),
-        shard_(shard),
+        options_(options),
         pool_(pool),
+        reader_(std::move(sources)),
         contents_(std::make_unique<Contents>(config, pool)) {}
 
-  void read(const Source& source) {
-    each_stream(source, [this](BlockReader& reader) { read_stream(reader); });
-  }
-
-  std::unique_ptr<Contents> finish() {
+  std::unique_ptr<Contents> read() {
+    while (const std::optional<BlockType> type = reader_.next()) {
+      if (type == BlockType::kHeader) read_header();
+      if (type == BlockType::kPool && !contents_->initializer) read_pool();
+      if (holds_items(*type)) read_items(*type);
+    }
     if (!contents_->initializer) throw Error(Fault::kDamaged, "the checkpoint holds no full save");
     HashIndex& index = contents_->index;
     for (EntryId id = 0; id < index.end(); ++id) {
       const Place place = index[id].place;
-      if (place.tier == Tier::kWaiting && place.at == kRemovedMark) index.erase(id);
+      if (place.tier == Tier::kWaiting && place.count() == kRemovedMark) index.erase(id);
     }
     return std::move(contents_);
   }
 
  private:
-  void read_stream(BlockReader& reader) {
-    const Header header = read_header(reader);
-    const size_t pool_size = header.changes_only ? 0 : Initializer::kRows * config_.dim;
-    std::vector<float> pool(pool_size);
-    for (size_t done = 0; done < pool_size * sizeof(float); done += reader.payload().size) {
-      if (reader.next() != BlockType::kPool || reader.payload().empty() ||
-          done + reader.payload().size > pool_size * sizeof(float)) {
-        reader.refuse("its initial rows are incomplete");
-      }
-      std::memcpy(reinterpret_cast<char*>(pool.data()) + done, reader.payload().data,
-                  reader.payload().size);
-    }
-    if (pool_size != 0 && !contents_->initializer) {
-      contents_->initializer = std::make_shared<Initializer>(std::move(pool), header.seed);
-    }
-    for (BlockType type; (type = reader.next()) != BlockType::kEnd;) read_items(reader, type);
-  }
-
-  Header read_header(BlockReader& reader) {
-    Header header;
-    if (reader.next() != BlockType::kHeader || reader.payload().size != sizeof(header)) {
-      reader.refuse("it has no header");
-    }
-    std::memcpy(&header, reader.payload().data, sizeof(header));
+  void read_header() {
+    const StreamHeader& header = reader_.header();
     const auto differs = [](const std::string& saved, const std::string& wanted) {
       return Error(Fault::kInvalid, "the checkpoint has " + saved + ", but the table has " +
                                         wanted + "; make the table as the saved one was made");
@@ -108,78 +62,45 @@ class Loader {
       throw differs("dim " + std::to_string(header.dim), "dim " + std::to_string(config_.dim));
     }
     if (header.key_bits > config_.key_bits) throw differs("int64 keys", "int32 keys");
-    if (header.optimizer != uint32_t(config_.optimizer.kind)) {
+    if (header.optimizer != uint32_t(config_.optimizer.kind) && !options_.rows_only) {
       throw differs(std::string("the optimizer ") + optimizer_name(header.optimizer),
                     optimizer_name(uint32_t(config_.optimizer.kind)));
     }
-    if (header.step < 0 || header.step > kLargestStep || header.access_threshold < -1 ||
-        header.eviction_threshold < -1 || header.coefficient < 1 ||
-        header.coefficient > std::numeric_limits<int32_t>::max()) {
-      reader.refuse("its header is out of range");
-    }
-    if (std::exchange(newest_, false)) {
-      contents_->step = header.step;
-      contents_->clock = Clock(header.latest_time);
-      contents_->policy = {header.access_threshold, header.eviction_threshold, header.coefficient};
-    }
-    return header;
+    if (!std::exchange(newest_, false)) return;
+    contents_->step = options_.rows_only ? 0 : header.step;
+    contents_->clock = Clock(header.latest_time);
+    contents_->policy = {header.access_threshold, header.eviction_threshold, header.coefficient};
+    if (header.latest_time == kNoTime) clock_set_back_ = header.step - contents_->step;
   }
 
-  size_t item_size(BlockReader& reader, BlockType type) const {
-    if (type == BlockType::kRows) return kRowPrefix + config_.width() * sizeof(float);
-    if (type == BlockType::kWaiting) return sizeof(Item);
-    if (type != BlockType::kRemoved) reader.refuse("a block is out of place");
-    return sizeof(Key);
+  void read_pool() {
+    const Span<const char> payload = reader_.payload();
+    drawn_.resize(Initializer::kRows * config_.dim);
+    std::memcpy(reinterpret_cast<char*>(drawn_.data()) + drawn_bytes_, payload.data, payload.size);
+    if ((drawn_bytes_ += payload.size) < drawn_.size() * sizeof(float)) return;
+    contents_->initializer =
+        std::make_shared<Initializer>(std::move(drawn_), reader_.header().seed, config_.value_type);
   }
 
-  // The block's items that are this worker's and that no newer stream has spoken for, by key.
-  std::vector<std::pair<Key, const char*>> wanted_items(Span<const char> payload,
-                                                        size_t size) const {
-    std::vector<std::pair<Key, const char*>> items;
-    for (const char* item = payload.begin(); item != payload.end(); item += size) {
-      Key key;
-      std::memcpy(&key, item, sizeof(key));
-      if (owner_of(key, shard_.workers) == shard_.rank) items.emplace_back(key, item);
-    }
-    std::sort(items.begin(), items.end());
-    const auto same_key = [](auto& a, auto& b) { return a.first == b.first; };
-    items.erase(std::unique(items.begin(), items.end(), same_key), items.end());
-    std::vector<Key> keys;
-    for (const auto& item : items) keys.push_back(item.first);
-    std::vector<EntryId> ids(keys.size());
-    contents_->index.find(keys, ids.data());
-    size_t kept = 0;
-    for (size_t k = 0; k < ids.size(); ++k) {
-      if (ids[k] == kAbsent) items[kept++] = items[k];
-    }
-    items.resize(kept);
-    return items;
-  }
-
-  void read_items(BlockReader& reader, BlockType type) {
-    const size_t size = item_size(reader, type), row_bytes = config_.dim * sizeof(float);
-    if (reader.payload().size % size != 0) reader.refuse("a block holds part of an item");
-    const auto items = wanted_items(reader.payload(), size);
-    std::vector<Key> keys;
-    for (const auto& item : items) keys.push_back(item.first);
+  void read_items(BlockType type) {
     HashIndex& index = contents_->index;
+    const auto items = reader_.new_items(index, options_.shard);
+    std::vector<Key> keys;
+    for (const auto& item : items) keys.push_back(item.head.key);
     HashIndex::Insertion insertion = index.prepare(std::move(keys), pool_);
     index.insert(insertion, 0, pool_);
     std::vector<Move> moves;
     for (uint32_t k = 0; k < items.size(); ++k) {
-      Item item{0, 0, kRemovedMark};
-      std::memcpy(&item, items[k].second, type == BlockType::kRows ? kRowPrefix : size);
+      const ItemHead& item = items[k].head;
       Entry& entry = index[insertion.ids[k]];
-      entry.seen = item.seen;
-      entry.place.at = item.count;
+      entry.seen = std::max(item.seen, kNoTime + clock_set_back_) - clock_set_back_;
+      entry.place.set_count(item.count);
       if (type == BlockType::kRows)
         moves.push_back(Move{item.key, k, insertion.ids[k], entry.place});
     }
     const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
-      const char* record = items[move.item].second + kRowPrefix;
-      const size_t state_bytes = size - kRowPrefix - row_bytes;
-      std::memcpy(row, record, row_bytes);
-      if (state_bytes != 0) std::memcpy(state, record + row_bytes, state_bytes);
+      reader_.read_record(items[move.item], row, options_.rows_only ? nullptr : state);
+      if (options_.rows_only) config_.optimizer.reset(state, config_.dim);
     };
     Tiers& tiers = contents_->tiers;
     Tiers::Transfer transfer = tiers.stage(std::move(moves), Tiers::Intent::kRewrite, {}, edit);
@@ -187,56 +108,67 @@ class Loader {
   }
 
   const Config& config_;
-  WorkerShard shard_;
+  LoadOptions options_;
   ThreadPool& pool_;
+  CheckpointReader reader_;
   std::unique_ptr<Contents> contents_;
+  std::vector<float> drawn_;
+  size_t drawn_bytes_ = 0;
   bool newest_ = true;
+  int64_t clock_set_back_ = 0;  // A clock that counts steps starts afresh with them.
 };
+
+ItemHead head_of(const Entry& entry) { return {entry.key, entry.seen, entry.place.count()}; }
+
+void write_rows(BlockWriter& writer, const Config& config, const Contents& contents,
+                const std::vector<EntryId>& ids, const DeviceReader& device) {
+  const size_t stride = kHeadFloats + config.width(), stored = kHeadFloats + config.stored_width();
+  Scratch<float> block(ids.size() * stride);
+  std::vector<Place> places(ids.size());
+  std::vector<float*> records(ids.size());
+  for (size_t k = 0; k < ids.size(); ++k) {
+    places[k] = contents.index[ids[k]].place;
+    records[k] = &block[k * stride + kHeadFloats];
+  }
+  contents.tiers.read(places, records, config.width(), device);
+  for (size_t k = 0; k < ids.size(); ++k) {
+    const ItemHead head = head_of(contents.index[ids[k]]);
+    std::memcpy(&block[k * stored], &head, sizeof(head));
+    config.format().pack_record(records[k], config.state_width(), &block[k * stored + kHeadFloats]);
+  }
+  writer.write(BlockType::kRows, block.data(), ids.size() * stored * sizeof(float));
+}
 
 }  // namespace
 
-uint32_t write_checkpoint(const Config& config, const Contents& contents, Span<const float> device,
-                          bool changes_only, Sink& sink) {
+uint32_t write_checkpoint(const Config& config, const Contents& contents,
+                          const DeviceReader& device, bool changes_only, Sink& sink) {
   const HashIndex& index = contents.index;
-  const Header header{uint32_t(config.dim),
-                      config.key_bits,
-                      uint32_t(config.optimizer.kind),
-                      changes_only,
-                      contents.step,
-                      contents.clock.latest(),
-                      contents.policy.access_threshold,
-                      contents.policy.eviction_threshold,
-                      contents.policy.coefficient,
-                      contents.initializer->seed()};
+  const StreamHeader header{uint32_t(config.dim),
+                            config.key_bits,
+                            uint32_t(config.optimizer.kind),
+                            changes_only,
+                            contents.step,
+                            contents.clock.latest(),
+                            contents.policy.access_threshold,
+                            contents.policy.eviction_threshold,
+                            contents.policy.coefficient,
+                            contents.initializer->seed(),
+                            config.value_type,
+                            0};
   BlockWriter writer(sink);
   writer.write(BlockType::kHeader, &header, sizeof(header));
   if (!changes_only) write_array(writer, BlockType::kPool, contents.initializer->pool());
-
-  const size_t prefix = kRowPrefix / sizeof(float), stride = prefix + config.width();
   in_runs(
-      index, kLargestBlock / sizeof(float) / stride,
+      index, kLargestBlock / sizeof(float) / (kHeadFloats + config.width()),
       [&](Place place) { return place.has_row() && (place.changed || !changes_only); },
-      [&](const std::vector<EntryId>& ids) {
-        Scratch<float> block(ids.size() * stride);
-        std::vector<Place> places(ids.size());
-        std::vector<float*> records(ids.size());
-        for (size_t k = 0; k < ids.size(); ++k) {
-          const Item item{index[ids[k]].key, index[ids[k]].seen, 0};
-          std::memcpy(&block[k * stride], &item, kRowPrefix);
-          places[k] = index[ids[k]].place;
-          records[k] = &block[k * stride + prefix];
-        }
-        contents.tiers.read(places, records, config.width(), device);
-        writer.write(BlockType::kRows, block.data(), block.size() * sizeof(float));
-      });
+      [&](const std::vector<EntryId>& ids) { write_rows(writer, config, contents, ids, device); });
   in_runs(
-      index, kLargestBlock / sizeof(Item),
+      index, kLargestBlock / sizeof(ItemHead),
       [&](Place place) { return place.tier == Tier::kWaiting && (place.changed || !changes_only); },
       [&](const std::vector<EntryId>& ids) {
-        std::vector<Item> items;
-        for (EntryId id : ids) {
-          items.push_back({index[id].key, index[id].seen, index[id].place.at});
-        }
+        std::vector<ItemHead> items;
+        for (EntryId id : ids) items.push_back(head_of(index[id]));
         write_array(writer, BlockType::kWaiting, items);
       });
   // Last, so that an id that was removed and then came back is read as present.
@@ -257,16 +189,8 @@ void mark_saved(Contents& contents, uint64_t name) {
 
 std::unique_ptr<Contents> read_checkpoint(const Config& config,
                                           const std::vector<Source>& newest_first,
-                                          WorkerShard shard, ThreadPool& pool) {
-  Loader loader(config, shard, pool);
-  for (const Source& source : newest_first) loader.read(source);
-  return loader.finish();
-}
-
-void verify_checkpoint(const Source& source) {
-  each_stream(source, [](BlockReader& reader) {
-    while (reader.next() != BlockType::kEnd) continue;
-  });
+                                          LoadOptions options, ThreadPool& pool) {
+  return Loader(config, newest_first, options, pool).read();
 }
 
 }  // namespace pentad

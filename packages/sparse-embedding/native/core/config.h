@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/optimizers.h"
+#include "core/row_format.h"
 
 namespace pentad {
 
@@ -17,6 +18,7 @@ struct Config {
   std::string name;
   size_t dim = 1;
   uint32_t key_bits = 64;
+  ValueType value_type = ValueType::kFloat32;
   Optimizer optimizer;
   size_t device_rows = 0, memory_rows = kUnbounded, disk_rows = 0;
   std::vector<std::string> folders;
@@ -27,8 +29,11 @@ struct Config {
   bool freeze_padding = false;
   uint64_t hash_mask = ~uint64_t{0};
 
-  // A record is a row followed by its optimizer state.
-  size_t width() const { return dim + optimizer.state_width(dim); }
+  RowFormat format() const { return {value_type, dim}; }
+  size_t state_width() const { return optimizer.state_width(dim); }
+  // A record is a row followed by its optimizer state: as calls see it, and as it is stored.
+  size_t width() const { return dim + state_width(); }
+  size_t stored_width() const { return format().words() + state_width(); }
   size_t capacity() const { return device_rows + memory_rows + disk_rows; }
   uint8_t flags(Key key) const {
     if (padding.empty() || !std::binary_search(padding.begin(), padding.end(), key)) return 0;

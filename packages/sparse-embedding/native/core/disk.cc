@@ -11,6 +11,8 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "core/hash_index.h"
+
 namespace pentad {
 namespace {
 
@@ -101,6 +103,9 @@ void Disk::read_segment(size_t number, float* records) const {
 size_t Disk::writable() {
   if (active_ != kNone && segments_[active_].written < segment_records_) return active_;
   if (free_.empty()) {
+    if ((segments_.size() + 1) * segment_records_ >> Place::kAtBits != 0) {
+      throw Error(Fault::kExhausted, "the disk tier's files cannot hold more records; add workers");
+    }
     reserve_more(free_, segments_.size() + 1);
     alive_.resize((segments_.size() + 1) * segment_records_);
     segments_.emplace_back();

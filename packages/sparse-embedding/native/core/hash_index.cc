@@ -129,7 +129,7 @@ void HashIndex::insert(Insertion& insertion, int64_t seen, ThreadPool& pool) noe
     } else {
       first_free_ = entries_[id].place.at;
     }
-    entries_[id] = Entry{keys[i], seen, Place{0, Tier::kWaiting, true, false}};
+    entries_[id] = Entry{keys[i], seen, Place{0, 0, Tier::kWaiting, true, false, false}};
     insertion.ids[i] = id;
     if (is_direct(keys[i])) direct_[keys[i]] = id + 1;
   }
@@ -175,7 +175,7 @@ void HashIndex::erase(EntryId id) noexcept {
   } else {
     unlink(entry.key, id);
   }
-  entry.place = Place{first_free_, Tier::kUnused, false, false};
+  entry.place = Place{first_free_, 0, Tier::kUnused, false, false, false};
   first_free_ = id;
   --size_;
 }

@@ -10,17 +10,31 @@ namespace pentad {
 
 enum class Tier : uint8_t { kUnused, kWaiting, kDevice, kMemory, kDisk };
 
-// Where an id's row is. For an id that waits for admission, `at` is its count instead.
+// Where an id's row is, and how often the id has come. An id that waits for admission has no row,
+// so its count extends into `at`.
 struct Place {
-  uint64_t at : 56;
-  Tier tier : 6;
+  static constexpr int kAtBits = 33, kCountBits = 25;
+
+  uint64_t at : kAtBits;
+  uint64_t low_count : kCountBits;
+  Tier tier : 3;
   bool changed : 1;  // Since the last save.
   bool saved : 1;    // The last save holds this id, so its removal has to be recorded.
+  bool logged : 1;   // The ChangeLog has it.
 
   bool has_row() const { return tier > Tier::kWaiting; }
+  uint64_t count() const { return low_count | (has_row() ? 0 : uint64_t{at} << kCountBits); }
+  // It stops at the largest that there is room for.
+  void set_count(uint64_t count) {
+    count = std::min(count, (uint64_t{1} << (has_row() ? kCountBits : kCountBits + kAtBits)) - 1);
+    low_count = count;
+    if (!has_row()) at = count >> kCountBits;
+  }
   void move_to(Tier new_tier, uint64_t new_at) {
+    const uint64_t before = count();
     tier = new_tier;
     at = new_at;
+    set_count(before);
   }
 };
 

@@ -12,11 +12,20 @@ PENTAD_VECTORIZED void pick(const float* pool, uint32_t dim, uint64_t hash,
   });
 }
 
+PENTAD_VECTORIZED void spread(size_t dim, uint64_t hash, const uint32_t* low_factors,
+                              const uint32_t* high_factors, uint32_t* noise) {
+  const uint32_t low = hash, high = hash >> 32;
+  for_lanes(dim,
+            [=](size_t j) { noise[j] = (low * low_factors[j] + high * high_factors[j]) >> 16; });
+}
+
 }  // namespace
 
-Initializer::Initializer(std::vector<float> pool, uint64_t seed)
+Initializer::Initializer(std::vector<float> pool, uint64_t seed, ValueType type)
     : pool_(std::move(pool)), seed_(seed) {
-  for (size_t j = 0; j < pool_.size() / kRows; ++j) {
+  const RowFormat format{type, pool_.size() / kRows};
+  for (size_t i = 0; i < kRows; ++i) format.round_to_nearest(&pool_[i * format.dim]);
+  for (size_t j = 0; j < format.dim; ++j) {
     const uint64_t bits = mix(j + 1);
     low_factors_.push_back(uint32_t(bits) | 1);
     high_factors_.push_back(uint32_t(bits >> 32) | 1);
@@ -26,6 +35,10 @@ Initializer::Initializer(std::vector<float> pool, uint64_t seed)
 void Initializer::fill(Key key, float* row) const {
   pick(pool_.data(), low_factors_.size(), mix(mix(key) + seed_), low_factors_.data(),
        high_factors_.data(), row);
+}
+
+void Initializer::fill_noise(uint64_t hash, uint32_t* noise) const {
+  spread(low_factors_.size(), hash, low_factors_.data(), high_factors_.data(), noise);
 }
 
 }  // namespace pentad

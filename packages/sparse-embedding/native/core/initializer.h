@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/base.h"
+#include "core/row_format.h"
 
 namespace pentad {
 
@@ -14,9 +14,14 @@ class Initializer {
  public:
   static constexpr size_t kRows = 4096;
 
-  Initializer(std::vector<float> pool, uint64_t seed);
+  // The pool is rounded to `type`, so that an id reads the same before and after it gets its row.
+  Initializer(std::vector<float> pool, uint64_t seed, ValueType type = ValueType::kFloat32);
 
   void fill(Key key, float* row) const;
+  // For stochastic rounding: the hash of an id's update, and from it 16 random bits for each
+  // column.
+  uint64_t rounding_hash(Key key, int64_t step) const { return mix(mix(mix(key) + seed_) + step); }
+  void fill_noise(uint64_t hash, uint32_t* noise) const;
   const std::vector<float>& pool() const { return pool_; }
   uint64_t seed() const { return seed_; }
 

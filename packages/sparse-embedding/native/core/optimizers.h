@@ -8,7 +8,14 @@
 namespace pentad {
 
 // Checkpoints store these numbers.
-enum class OptimizerKind : uint32_t { kSgd, kAdagrad, kRowwiseAdagrad, kAdam, kFtrl };
+enum class OptimizerKind : uint32_t {
+  kSgd,
+  kAdagrad,
+  kRowwiseAdagrad,
+  kAdam,
+  kFtrl,
+  kLast = kFtrl
+};
 
 const char* optimizer_name(uint32_t kind);
 

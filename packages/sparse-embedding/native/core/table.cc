@@ -1,8 +1,6 @@
 // The calls that manage a table. Those of a step are in table_step.cc.
 #include "core/table.h"
 
-#include "core/batch.h"
-
 namespace pentad {
 
 Table::Table(Config config, Initializer initializer, ThreadPool& pool)
@@ -47,6 +45,7 @@ void Table::assign_locked(Span<const Key> keys, const float* const* rows, Device
     if (located.ids[i] == kAbsent) new_keys.push_back(keys[i]);
   }
   HashIndex::Insertion insertion = contents.index.prepare(std::move(new_keys), pool_);
+  const bool logs = log_.prepare(keys.size, contents.index);
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     copy_floats(row, rows[move.item], dim);
     if (move.is_new()) config_.optimizer.reset(state, dim);
@@ -61,6 +60,7 @@ void Table::assign_locked(Span<const Key> keys, const float* const* rows, Device
     Entry& entry = contents.index[move.id];
     if (move.is_new()) entry.seen = contents.now();
     entry.place.changed = true;
+    if (logs) log_.note(entry);
   }
   contents.tiers.commit(transfer, edit);
 }
@@ -76,9 +76,11 @@ std::vector<Key> Table::drop(const std::vector<EntryId>& ids) {
     saved += entry.place.saved;
   }
   reserve_more(contents.removed, saved);
+  const bool logs = log_.prepare(lost_rows.size(), contents.index);
   pending_.forget(lost_rows);
   for (EntryId id : ids) {
-    const Entry& entry = contents.index[id];
+    Entry& entry = contents.index[id];
+    if (logs && entry.place.has_row()) log_.note(entry);
     if (entry.place.saved) contents.removed.push_back(entry.key);
     contents.tiers.release(entry.place);
     contents.index.erase(id);
@@ -112,7 +114,7 @@ std::vector<Key> Table::evict() {
   return drop(ids);
 }
 
-void Table::items(Span<const float> device,
+void Table::items(const DeviceReader& device,
                   const std::function<std::pair<Key*, float*>(size_t)>& allocate) const {
   std::shared_lock lock(readers_);
   const HashIndex& index = contents_->index;
@@ -131,6 +133,64 @@ void Table::items(Span<const float> device,
     out[i] = rows + i * config_.dim;
   }
   contents_->tiers.read(places, out, config_.dim, device);
+}
+
+Records Table::records_of(const std::vector<EntryId>& ids, const DeviceReader& device) const {
+  Records records;
+  records.rows.resize(ids.size() * config_.dim);
+  std::vector<Place> places;
+  std::vector<float*> out;
+  for (EntryId id : ids) {
+    const Entry& entry = contents_->index[id];
+    out.push_back(&records.rows[places.size() * config_.dim]);
+    places.push_back(entry.place);
+    records.keys.push_back(entry.key);
+    records.counts.push_back(entry.place.count());
+    records.seen.push_back(entry.seen);
+  }
+  contents_->tiers.read(places, out, config_.dim, device);
+  return records;
+}
+
+// An entry keeps its number until a load, so a cursor is such a number and the count of loads.
+Records Table::scan(uint64_t& cursor, size_t most, const DeviceReader& device) const {
+  std::shared_lock lock(readers_);
+  if (cursor != 0 && cursor >> 32 != loads_) {
+    throw Error(Fault::kMisuse, "the table was loaded during this scan. Start the scan again");
+  }
+  const HashIndex& index = contents_->index;
+  std::vector<EntryId> ids;
+  EntryId id = cursor;
+  for (; id < index.end() && ids.size() < most; ++id) {
+    if (index[id].place.has_row()) ids.push_back(id);
+  }
+  Records records = records_of(ids, device);
+  cursor = uint64_t{loads_} << 32 | id;
+  return records;
+}
+
+std::shared_ptr<ChangeLog::Reader> Table::follow() {
+  WriteLock lock(*this);
+  return log_.follow(contents_->index);
+}
+
+Changes Table::changes(ChangeLog::Reader& reader, const DeviceReader& device) {
+  WriteLock lock(*this);
+  const ChangeLog::Reader taken = log_.take(reader, contents_->index);
+  reader.everything = true;  // What is left to send if the rest fails.
+  const Located located = locate(taken.keys);
+  Changes changes{taken.everything, {}, {}};
+  std::vector<EntryId> ids;
+  for (size_t i = 0; i < taken.keys.size(); ++i) {
+    if (located.places[i].has_row()) {
+      ids.push_back(located.ids[i]);
+    } else {
+      changes.removed.push_back(taken.keys[i]);
+    }
+  }
+  changes.changed = records_of(ids, device);
+  reader.everything = false;
+  return changes;
 }
 
 Stats Table::stats() const {
@@ -171,6 +231,7 @@ void Table::set_initializer(Initializer initializer) {
   if (old.seed() == shared->seed() && old.pool() == shared->pool()) return;
   contents_->initializer = std::move(shared);
   contents_->last_save = 0;  // Only a full save holds the initializer.
+  log_.note_everything();
 }
 
 void Table::set_policy(Policy policy) {
@@ -197,7 +258,7 @@ void Table::confirm_inbound() {
   contents_->tiers.inbound = Inbound{};
 }
 
-uint32_t Table::save(Sink& sink, Span<const float> device, uint64_t since, uint64_t name) {
+uint32_t Table::save(Sink& sink, const DeviceReader& device, uint64_t since, uint64_t name) {
   std::lock_guard turn(writer_);
   Contents& contents = *contents_;
   if (since != 0 && since != contents.last_save) {
@@ -216,8 +277,9 @@ void Table::skip_save(uint64_t name) {
   mark_saved(*contents_, name);
 }
 
-void Table::begin_load(const std::vector<Source>& newest_first, WorkerShard shard, uint64_t name) {
-  std::unique_ptr<Contents> loaded = read_checkpoint(config_, newest_first, shard, pool_);
+void Table::begin_load(const std::vector<Source>& newest_first, LoadOptions options,
+                       uint64_t name) {
+  std::unique_ptr<Contents> loaded = read_checkpoint(config_, newest_first, options, pool_);
   if (name != 0) mark_saved(*loaded, name);
   std::lock_guard turn(writer_);
   loaded_.swap(loaded);
@@ -231,6 +293,8 @@ void Table::finish_load(bool accept) {
   contents_.swap(spare);
   contents_->policy = contents_->policy.with(given_);
   pending_.forget_all();
+  log_.note_everything();
+  ++loads_;
 }
 
 }  // namespace pentad

@@ -5,33 +5,71 @@ namespace pentad {
 namespace {
 
 constexpr size_t kKeyGrain = 2048;
-constexpr uint64_t kLargestCount = (uint64_t{1} << 56) - 1;
 
 uint64_t count_after(Place place, int32_t occurrences, int64_t coefficient) {
-  const uint64_t before = place.tier == Tier::kWaiting ? uint64_t{place.at} : 0;
-  return std::min(before + uint64_t(occurrences) * uint64_t(coefficient), kLargestCount);
+  return place.count() + uint64_t(occurrences) * uint64_t(coefficient);
 }
 
-// Copies the rows that are in memory, and describes every item of [begin, end).
-PENTAD_VECTORIZED void copy_rows(const Config& config, const Tiers& tiers, Span<const Key> keys,
-                                 const Place* places, size_t begin, size_t end, Found found) {
-  const size_t dim = config.dim;
+// Copies those rows of [begin, end) that are in memory.
+PENTAD_VECTORIZED void copy_rows(RowFormat format, const Tiers& tiers, const Place* places,
+                                 size_t begin, size_t end, float* rows) {
+  const size_t dim = format.dim, words = format.words();
   for (size_t i = begin; i < end; ++i) {
     if (i + kLookahead < end && places[i + kLookahead].tier == Tier::kMemory) {
-      prefetch_row(tiers.row(places[i + kLookahead].at), dim);
+      prefetch_row(tiers.row(places[i + kLookahead].at), words);
     }
-    const Place place = places[i];
-    if (place.tier == Tier::kMemory) {
-      const float* from = tiers.row(place.at);
-      float* to = found.rows + i * dim;
+    if (places[i].tier != Tier::kMemory) continue;
+    const float* from = tiers.row(places[i].at);
+    float* to = rows + i * dim;
+    if (format.packed()) {
+      format.unpack(from, to);
+    } else {
       for_lanes(dim, [=](size_t j) { to[j] = from[j]; });
     }
-    found.flags[i] = config.flags(keys[i]) | (place.has_row() ? kHasRow : 0);
-    if (found.slots) found.slots[i] = place.tier == Tier::kDevice ? int32_t(place.at) : -1;
   }
 }
 
 }  // namespace
+
+// Completes a Found, once the rows that are on disk or missing have been written to it.
+class Table::Output {
+ public:
+  Output(const Table& table, Span<const Key> keys, Found found)
+      : table_(table),
+        keys_(keys),
+        found_(found),
+        in_place_(found.layout != nullptr && !table.config_.format().packed()),
+        addresses_(in_place_ ? keys.size : 0) {}
+
+  void write(const Place* places, size_t begin, size_t end) const {
+    const Config& config = table_.config_;
+    const Tiers& tiers = table_.contents_->tiers;
+    if (!in_place_) copy_rows(config.format(), tiers, places, begin, end, found_.rows);
+    for (size_t i = begin; i < end; ++i) {
+      const Place place = places[i];
+      found_.flags[i] = config.flags(keys_[i]) | (place.has_row() ? kHasRow : 0);
+      if (found_.slots) found_.slots[i] = place.tier == Tier::kDevice ? int32_t(place.at) : -1;
+      if (!in_place_) continue;
+      addresses_[i] =
+          place.tier == Tier::kMemory ? tiers.row(place.at) : found_.rows + i * config.dim;
+    }
+  }
+
+  void finish() const {
+    if (in_place_) {
+      expand(*found_.layout, addresses_.data(), found_.result, table_.pool_);
+    } else if (found_.layout != nullptr) {
+      expand(*found_.layout, found_.rows, found_.result, table_.pool_);
+    }
+  }
+
+ private:
+  const Table& table_;
+  Span<const Key> keys_;
+  Found found_;
+  bool in_place_;  // Rows in memory are read where they lie.
+  Scratch<const float*> addresses_;
+};
 
 // What a training lookup has to do for the ids that are not in the top tier.
 struct Table::Survey {
@@ -80,9 +118,10 @@ void Table::read(Span<const Key> keys, Found found) const {
     if (located.places[i].tier != Tier::kMemory) elsewhere.push_back(i);
   }
   read_without_memory(keys, located, elsewhere, found);
-  pool_.split(keys.size, row_grain(config_.dim), [&](size_t begin, size_t end) {
-    copy_rows(config_, contents_->tiers, keys, located.places.data(), begin, end, found);
-  });
+  const Output output(*this, keys, found);
+  pool_.split(keys.size, row_grain(config_.dim),
+              [&](size_t begin, size_t end) { output.write(located.places.data(), begin, end); });
+  output.finish();
 }
 
 Table::Survey Table::survey(const Batch& batch, const Located& located) {
@@ -150,6 +189,8 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
   for (size_t k = 0; k < new_keys.size(); ++k) new_keys[k] = batch.keys[work.unknown[k]];
   HashIndex::Insertion insertion = index.prepare(std::move(new_keys), pool_);
   read_without_memory(batch.keys, located, work.waiting, found);
+  const Output output(*this, batch.keys, found);
+  const bool logs = log_.prepare(work.new_rows, index);
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     if (move.is_new()) {
       contents.initializer->fill(move.key, row);
@@ -167,13 +208,11 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
   index.insert(insertion, kNoTime, pool_);
   for (size_t k = 0; k < work.unknown.size(); ++k) located.ids[work.unknown[k]] = insertion.ids[k];
   for (size_t k = 0; k < transfer.requested; ++k) {
-    transfer.moves[k].id = located.ids[transfer.moves[k].item];
+    Move& move = transfer.moves[k];
+    move.id = located.ids[move.item];
+    if (logs && move.is_new()) log_.note(index[move.id]);
   }
   tiers.commit(transfer, edit);
-  for (uint32_t i : work.waiting) {
-    index[located.ids[i]].place.at =
-        count_after(located.places[i], batch.counts[i], contents.policy.coefficient);
-  }
   pool_.split(batch.keys.size, row_grain(dim), [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) {
       if (i + 2 * kLookahead < end) {
@@ -184,10 +223,12 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
       const int64_t time = batch.times.empty() ? bounds.high : batch.times[i];
       entry.seen = std::max(entry.seen, std::clamp(time, bounds.low, bounds.high));
       place.changed = true;
+      place.set_count(count_after(place, batch.counts[i], contents.policy.coefficient));
       entry.place = place;
     }
-    copy_rows(config_, tiers, batch.keys, located.places.data(), begin, end, found);
+    output.write(located.places.data(), begin, end);
   });
+  output.finish();
   hits_ += hits;
   misses_ += misses;
 }
@@ -195,6 +236,35 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
 void Table::update(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
                    float learning_rate, float scale) {
   write([&] { update_locked(keys, gradients, on_device, learning_rate, scale); });
+}
+
+void Table::step_rows(Span<const Target> targets, const Key* keys, StepSize size) const {
+  config_.optimizer.update(targets, config_.dim, size);
+  const RowFormat format = config_.format();
+  const Initializer& random = *contents_->initializer;
+  uint32_t noise[kLargestDim];
+  for (size_t k = 0; format.packed() && k < targets.size; ++k) {
+    random.fill_noise(random.rounding_hash(keys[k], size.steps), noise);
+    format.round_stochastically(targets[k].row, noise);
+  }
+}
+
+void Table::step_packed(Span<const Target> targets, const Key* keys, StepSize size) const {
+  constexpr size_t kMostRows = 128;
+  const RowFormat format = config_.format();
+  const size_t run = std::min(kMostRows, kLargestDim / format.dim);
+  float rows[kLargestDim];
+  Target unpacked[kMostRows];
+  for (size_t first = 0; first < targets.size; first += run) {
+    const size_t count = std::min(run, targets.size - first);
+    for (size_t k = 0, i = first; k < count; ++k, ++i) {
+      if (i + kLookahead < targets.size) prefetch_row(targets[i + kLookahead].row, format.words());
+      unpacked[k] = {rows + k * format.dim, targets[i].state, targets[i].gradient};
+      format.unpack(targets[i].row, unpacked[k].row);
+    }
+    step_rows({unpacked, count}, keys + first, size);
+    for (size_t k = 0; k < count; ++k) format.pack(unpacked[k].row, targets[first + k].row);
+  }
 }
 
 void Table::update_locked(Span<const Key> keys, const float* gradients, Span<const Key> on_device,
@@ -212,8 +282,9 @@ void Table::update_locked(Span<const Key> keys, const float* gradients, Span<con
   }
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     const Target target{row, state, gradients + move.item * dim};
-    config_.optimizer.update({&target, 1}, dim, size);
+    step_rows({&target, 1}, &move.key, size);
   };
+  const bool logs = log_.prepare(keys.size + on_device.size, contents.index);
   Tiers::Transfer transfer = tiers.stage(std::move(moves), Tiers::Intent::kRewrite, {}, edit);
 
   // Nothing fails from here on.
@@ -226,16 +297,27 @@ void Table::update_locked(Span<const Key> keys, const float* gradients, Span<con
   constexpr size_t kBlock = 1024;
   pool_.split(keys.size, std::min(kBlock, row_grain(dim)), [&](size_t begin, size_t end) {
     Target targets[kBlock];
+    Key stepped[kBlock];
     size_t count = 0;
     for (size_t i = begin; i < end; ++i) {
       const Place place = located.places[i];
       mark(located, i);
       if (place.tier != Tier::kMemory || (config_.flags(keys[i]) & kFrozen)) continue;
+      stepped[count] = keys[i];
       targets[count++] = Target{tiers.row(place.at), tiers.state(place.at), gradients + i * dim};
     }
-    config_.optimizer.update({targets, count}, dim, size);
+    if (config_.format().packed()) {
+      step_packed({targets, count}, stepped, size);
+    } else {
+      step_rows({targets, count}, stepped, size);
+    }
   });
   for (size_t i = 0; i < on_device.size; ++i) mark(updated_there, i);
+  for (const Located* rows : {&located, &updated_there}) {
+    for (size_t i = 0; logs && i < rows->ids.size(); ++i) {
+      if (rows->places[i].has_row()) log_.note(contents.index[rows->ids[i]]);
+    }
+  }
   ++contents.step;
 }
 

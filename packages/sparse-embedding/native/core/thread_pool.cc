@@ -82,4 +82,10 @@ void ThreadPool::serve() {
   }
 }
 
+ThreadPool& shared_pool(size_t threads) {
+  constexpr size_t kMostThreads = 32;  // A batch has no work for more.
+  static ThreadPool* const instance = new ThreadPool(std::min(threads, kMostThreads));
+  return *instance;
+}
+
 }  // namespace pentad

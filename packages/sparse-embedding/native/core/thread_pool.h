@@ -58,6 +58,9 @@ class ThreadPool {
   bool stopping_ = false;
 };
 
+// The pool that all tables share. The first call fixes its size.
+ThreadPool& shared_pool(size_t threads);
+
 // A number of rows of `width` floats that is worth handing to another thread.
 inline size_t row_grain(size_t width) { return std::max<size_t>(65536 / (width + 8), 1); }
 

@@ -15,15 +15,27 @@ bool is_staged(const Move& move) {
 
 }  // namespace
 
+DeviceReader reader_of(Span<const float> device, size_t width) {
+  return [=](Span<const int32_t> slots, float* records) {
+    for (size_t k = 0; k < slots.size; ++k) {
+      if ((slots[k] + size_t{1}) * width > device.size) {
+        throw Error(Fault::kInvalid, "a device record is missing");
+      }
+      copy_floats(records + k * width, &device[slots[k] * width], width);
+    }
+  };
+}
+
 Tiers::Tiers(const Config& config, HashIndex& index, ThreadPool& pool)
     : device(config.device_rows, config.device_rows != 0),
       memory(config.memory_rows, config.disk_rows != 0),
       config_(config),
       index_(index),
       pool_(pool),
-      state_width_(config.width() - config.dim),
-      row_stride_(config.fused ? config.width() : config.dim) {
-  if (config.disk_rows != 0) disk_.emplace(config.folders, config.width());
+      format_(config.format()),
+      state_width_(config.state_width()),
+      row_stride_(config.fused ? config.stored_width() : format_.words()) {
+  if (config.disk_rows != 0) disk_.emplace(config.folders, config.stored_width());
 }
 
 void Tiers::check_room(size_t new_rows) const {
@@ -118,8 +130,34 @@ void Tiers::reserve(Transfer& transfer, Intent intent) {
 }
 
 void Tiers::copy_out(uint64_t slot, float* record, size_t floats) const {
-  copy_floats(record, row(slot), config_.dim);
+  format_.unpack(row(slot), record);
   copy_floats(record + config_.dim, state(slot), floats - config_.dim);
+}
+
+void Tiers::read_disk(Span<const Disk::Read> reads, size_t floats) const {
+  if (reads.empty()) return;
+  const size_t state_floats = floats - config_.dim;
+  disk_->read(reads, format_.words() + state_floats, pool_);
+  pool_.split(format_.packed() ? reads.size : 0, row_grain(floats), [&](size_t begin, size_t end) {
+    for (size_t k = begin; k < end; ++k) format_.unpack_record(reads[k].values, state_floats);
+  });
+}
+
+// Packs the staged copies that are bound for the disk where they lie, and appends them.
+void Tiers::write_disk(Transfer& transfer) {
+  size_t count = 0;
+  for (const Move& move : transfer.moves) {
+    if (move.to != Tier::kDisk) continue;
+    float* stored = &transfer.to_disk[count++ * disk_->stride()];
+    std::memcpy(stored, &move.key, sizeof(Key));
+    format_.pack_record(move.record, state_width_, stored + Disk::kKeyFloats);
+  }
+  Scratch<Disk::Address> addresses(count);
+  disk_->append(transfer.to_disk.data(), count, addresses.data());
+  size_t next = 0;
+  for (Move& move : transfer.moves) {
+    if (move.to == Tier::kDisk) move.at = addresses[next++];
+  }
 }
 
 // Fills the staged copies.
@@ -134,7 +172,7 @@ void Tiers::load(Transfer& transfer, DeviceRecords given, const Edit& edit) {
     for (const Move& move : moves) {
       if (move.from.tier == Tier::kDisk) reads.push_back({move.from.at, move.record});
     }
-    disk_->read(reads, width, pool_);
+    read_disk(reads, width);
   }
   pool_.split(moves.size(), row_grain(4 * width), [&](size_t begin, size_t end) {
     for (size_t k = begin; k < end; ++k) {
@@ -151,8 +189,7 @@ void Tiers::load(Transfer& transfer, DeviceRecords given, const Edit& edit) {
         copy_floats(move.record, found->second, width);
       }
       if (k < transfer.requested) edit(move, move.record, move.record + config_.dim);
-      if (move.to == Tier::kDisk)
-        std::memcpy(move.record - Disk::kKeyFloats, &move.key, sizeof(Key));
+      if (move.to == Tier::kDevice) format_.round_to_nearest(move.record);
     }
   });
 }
@@ -165,20 +202,27 @@ Tiers::Transfer Tiers::stage(std::vector<Move> moves, Intent intent, DeviceRecor
   route(transfer.moves, intent, given);
   reserve(transfer, intent);
   if (transfer.to_disk.size() + transfer.to_slots.size() != 0) load(transfer, given, edit);
-  if (transfer.to_disk.size() != 0) {
-    Scratch<Disk::Address> addresses(transfer.to_disk.size() / disk_->stride());
-    disk_->append(transfer.to_disk.data(), addresses.size(), addresses.data());
-    size_t next = 0;
-    for (Move& move : transfer.moves) {
-      if (move.to == Tier::kDisk) move.at = addresses[next++];
-    }
-  }
+  if (transfer.to_disk.size() != 0) write_disk(transfer);
   return transfer;
+}
+
+// Writes a row that has arrived in memory.
+void Tiers::store(const Move& move, const Edit& edit) noexcept {
+  if (move.record != nullptr) {
+    format_.pack(move.record, row(move.at));
+    copy_floats(state(move.at), move.record + config_.dim, state_width_);
+  } else if (format_.packed()) {
+    float made[kLargestDim];
+    edit(move, made, state(move.at));
+    format_.pack(made, row(move.at));
+  } else {
+    edit(move, row(move.at), state(move.at));
+  }
 }
 
 void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
   std::vector<Move>& moves = transfer.moves;
-  const size_t dim = config_.dim, width = config_.width();
+  const size_t width = config_.width();
   for (const Move& move : moves) {
     if (move.to == kStays) continue;
     release(move.from);
@@ -203,13 +247,7 @@ void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
         if (ahead.to == Tier::kMemory) prefetch_row(row(ahead.at), row_stride_);
       }
       if (move.to != kStays) index_[move.id].place.move_to(move.to, move.at);
-      if (move.to != Tier::kMemory) continue;
-      if (move.record == nullptr) {
-        edit(move, row(move.at), state(move.at));
-      } else {
-        copy_floats(row(move.at), move.record, dim);
-        copy_floats(state(move.at), move.record + dim, state_width_);
-      }
+      if (move.to == Tier::kMemory) store(move, edit);
     }
   });
 }
@@ -252,28 +290,31 @@ bool Tiers::recover_from_full_disk() {
 }
 
 void Tiers::read(Span<const Place> places, Span<float* const> out, size_t floats,
-                 Span<const float> on_device) const {
+                 const DeviceReader& on_device) const {
   const size_t width = config_.width();
   std::vector<Disk::Read> reads;
+  std::vector<int32_t> slots;
   for (size_t k = 0; k < places.size; ++k) {
-    const Place place = places[k];
-    if (place.tier == Tier::kDisk) reads.push_back({place.at, out[k]});
-    if (place.tier == Tier::kDevice && (place.at + 1) * width > on_device.size) {
-      throw Error(Fault::kInvalid, "a device record is missing");
+    if (places[k].tier == Tier::kDisk) reads.push_back({places[k].at, out[k]});
+    if (places[k].tier == Tier::kDevice) slots.push_back(places[k].at);
+  }
+  read_disk(reads, floats);
+  if (!slots.empty()) {
+    Scratch<float> records(slots.size() * width);
+    on_device(slots, records.data());
+    for (size_t k = 0, next = 0; k < places.size; ++k) {
+      if (places[k].tier == Tier::kDevice) copy_floats(out[k], &records[next++ * width], floats);
     }
   }
-  if (disk_) disk_->read(reads, floats, pool_);
   pool_.split(places.size, row_grain(4 * floats), [&](size_t begin, size_t end) {
     for (size_t k = begin; k < end; ++k) {
-      const Place place = places[k];
-      if (place.tier == Tier::kMemory) copy_out(place.at, out[k], floats);
-      if (place.tier == Tier::kDevice) copy_floats(out[k], &on_device[place.at * width], floats);
+      if (places[k].tier == Tier::kMemory) copy_out(places[k].at, out[k], floats);
     }
   });
 }
 
 size_t Tiers::memory_bytes() const {
-  return memory.end() * config_.width() * sizeof(float) + memory.bytes() + device.bytes();
+  return memory.end() * config_.stored_width() * sizeof(float) + memory.bytes() + device.bytes();
 }
 
 }  // namespace pentad

@@ -15,6 +15,12 @@ struct DeviceRecords {
   const float* records = nullptr;
 };
 
+// Copies the records in some of the device's slots, one after the other.
+using DeviceReader = std::function<void(Span<const int32_t> slots, float* records)>;
+
+// Reads from a copy of the whole device tier, whose records have `width` floats.
+DeviceReader reader_of(Span<const float> device, size_t width);
+
 // Records that the caller has yet to write to the device. They are kept until it confirms that.
 struct Inbound {
   std::vector<int32_t> slots;
@@ -65,13 +71,14 @@ class Tiers {
   bool recover_from_full_disk();
   void check_room(size_t new_rows) const;
 
-  // Copies the first `floats` values of each record to out[i]. `device` is the whole device tier.
+  // Copies the first `floats` values of each record to out[i].
   void read(Span<const Place> places, Span<float* const> out, size_t floats,
-            Span<const float> device) const;
+            const DeviceReader& device) const;
 
+  // As it is stored.
   float* row(uint64_t slot) const { return rows_.data() + slot * row_stride_; }
   float* state(uint64_t slot) const {
-    return config_.fused ? row(slot) + config_.dim : states_.data() + slot * state_width_;
+    return config_.fused ? row(slot) + format_.words() : states_.data() + slot * state_width_;
   }
   Tier top() const { return config_.device_rows != 0 ? Tier::kDevice : Tier::kMemory; }
   size_t size() const { return device.size() + memory.size() + disk_size(); }
@@ -87,6 +94,9 @@ class Tiers {
   void route(std::vector<Move>& moves, Intent intent, DeviceRecords device);
   void reserve(Transfer& transfer, Intent intent);
   void load(Transfer& transfer, DeviceRecords device, const Edit& edit);
+  void read_disk(Span<const Disk::Read> reads, size_t floats) const;
+  void write_disk(Transfer& transfer);
+  void store(const Move& move, const Edit& edit) noexcept;
   void copy_out(uint64_t slot, float* record, size_t floats) const;
   Move push_down(EntryId id) const;
   Disk::Moved follow_records();
@@ -94,6 +104,7 @@ class Tiers {
   const Config& config_;
   HashIndex& index_;
   ThreadPool& pool_;
+  RowFormat format_;
   size_t state_width_, row_stride_;
   Array<float> rows_, states_;
   std::optional<Disk> disk_;

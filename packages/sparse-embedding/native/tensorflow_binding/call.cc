@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <sstream>
 
+#include "c_binding/tables.h"
 #include "tensorflow_binding/runtime.h"
 
 namespace pentad {
@@ -40,10 +41,6 @@ void add_each(tf::OpBuilder* builder, const char* list, Add add) {
 
 }  // namespace
 
-void require(bool condition, const char* what) {
-  if (!condition) throw Error(Fault::kInvalid, what);
-}
-
 StatusError current_error(const std::string& table) {
   const std::string prefix = table.empty() ? "" : "table '" + table + "': ";
   try {
@@ -53,8 +50,7 @@ StatusError current_error(const std::string& table) {
   } catch (const Error& error) {
     return {code_of(error.fault()), prefix + error.what()};
   } catch (const std::bad_alloc&) {
-    return {tf::kResourceExhausted,
-            prefix + "out of memory. Evict ids, or give the table a disk tier"};
+    return {tf::kResourceExhausted, prefix + kOutOfMemory};
   } catch (const std::exception& error) {
     return {tf::kInternal, prefix + error.what()};
   }
@@ -89,16 +85,7 @@ Column Call::column() {
   return {static_cast<char*>(api().TensorData(tensor)), size_t(api().Dim(tensor, 0)), row_bytes};
 }
 
-std::vector<std::string> Call::strings() {
-  const Span<const uint8_t> bytes = array<uint8_t>();
-  std::vector<std::string> list;
-  for (const uint8_t* next = bytes.begin(); next < bytes.end();) {
-    const uint8_t* end = std::find(next, bytes.end(), 0);
-    list.emplace_back(next, end);
-    next = end + 1;
-  }
-  return list;
-}
+std::vector<std::string> Call::strings() { return split_strings(array<uint8_t>()); }
 
 std::string Call::handle() {
   const std::unique_ptr<tf::Buffer, void (*)(tf::Buffer*)> proto(api().NewBuffer(),

@@ -24,9 +24,6 @@ constexpr tf::Type type_of() {
 using Shape = std::initializer_list<size_t>;
 using TensorPtr = std::shared_ptr<tf::Tensor>;
 
-// Throws unless the sizes of an operator's inputs agree.
-void require(bool condition, const char* what);
-
 // A tensor of any type, seen as rows of bytes.
 struct Column {
   char* data;

@@ -1,7 +1,8 @@
-// The operators that write and read a table's streams, in files or in tensors.
+// The operators that write and read a table's streams, in files or in tensors. Those for files keep
+// the names that releases have registered; `save` and `load` go through the C interface.
 #include <fcntl.h>
 
-#include "tensorflow_binding/call.h"
+#include "tensorflow_binding/inputs.h"
 
 namespace pentad {
 namespace {
@@ -9,7 +10,7 @@ namespace {
 // With an empty path it writes nothing, and only notes that another worker has.
 void save(Call& call) {
   const auto table = call.table();
-  const Span<const float> device = call.array<float>();
+  const DeviceReader device = whole_device(call, *table);
   const std::vector<std::string> paths = call.strings();
   const int64_t since = call.scalar<int64_t>(), name = call.scalar<int64_t>();
   int64_t* checksum = call.output<int64_t>({});
@@ -32,7 +33,7 @@ void serialize(Call& call) {
     stream->reserve(size + bytes);
     std::memcpy(stream->data() + std::exchange(size, size + bytes), data, bytes);
   };
-  table->save(sink, call.array<float>(), 0, 0);
+  table->save(sink, whole_device(call, *table), 0, 0);
   const auto release = [](void*, size_t, void* owner) {
     delete static_cast<Array<uint8_t>*>(owner);
   };
@@ -68,7 +69,7 @@ void load_files(Call& call) {
   const auto table = call.table();
   const std::vector<Source> sources = file_sources(call);
   const WorkerShard shard = read_shard(call);
-  table->begin_load(sources, shard, call.scalar<int64_t>());
+  table->begin_load(sources, {shard}, call.scalar<int64_t>());
 }
 
 void load_bytes(Call& call) {
@@ -77,7 +78,7 @@ void load_bytes(Call& call) {
   const auto read = [&](uint64_t offset, void* data, size_t bytes) {
     std::memcpy(data, stream.data + offset, bytes);
   };
-  table->begin_load({Source{"the saved table", stream.size, read}}, read_shard(call), 0);
+  table->begin_load({Source{"the saved table", stream.size, read}}, {read_shard(call)}, 0);
 }
 
 void finish_load(Call& call) {
@@ -85,14 +86,7 @@ void finish_load(Call& call) {
   table->finish_load(call.scalar<bool>());
 }
 
-// One operator for all the tables, so that no interrupt falls between two.
-void accept_loads(Call& call) {
-  for (const auto& table : call.tables(call.list_length(1, 0))) table->finish_load(true);
-}
-
-void verify(Call& call) {
-  for (const Source& source : file_sources(call)) verify_checkpoint(source);
-}
+void verify(Call& call) { verify_checkpoint(file_sources(call)); }
 
 [[maybe_unused]] const bool kDefined[] = {
     define<save>({"PentadSave",
@@ -104,7 +98,6 @@ void verify(Call& call) {
          "table: resource, paths: uint8, checksums: int64, shard: int32, save: int64", ""}),
     define<load_bytes>({"PentadLoadBytes", "table: resource, stream: uint8, shard: int32", ""}),
     define<finish_load>({"PentadFinishLoad", "table: resource, accept: bool", ""}),
-    define<accept_loads>({"PentadAcceptLoads", "tables: N * resource", "", "N: int >= 1"}),
     define<verify>({"PentadVerify", "paths: uint8, checksums: int64", ""}),
 };
 

@@ -20,6 +20,16 @@ void slots(Call& call) {
   table->device_slots(keys, call.output<int32_t>({keys.size}));
 }
 
+// For rounding the rows of the step that the table has just taken.
+void rounding_hashes(Call& call) {
+  const auto table = call.table();
+  const Span<const Key> keys = call.array<Key>();
+  const auto random = table->initializer();
+  const int64_t step = table->stats().step;
+  std::transform(keys.begin(), keys.end(), call.output<int64_t>({keys.size}),
+                 [&](Key key) { return random->rounding_hash(key, step); });
+}
+
 void inbound(Call& call) {
   const auto table = call.table();
   const Inbound rows = table->inbound();
@@ -79,6 +89,8 @@ void collect(Call& call) {
                       "table: resource, keys: int64, counts: int32, settings: int64",
                       "slots: int32"}),
     define<slots>({"PentadSlots", "table: resource, keys: int64", "slots: int32"}),
+    define<rounding_hashes>(
+        {"PentadRoundingHashes", "table: resource, keys: int64", "hashes: int64"}),
     define<inbound>({"PentadInbound", "table: resource", "slots: int32, records: float"}),
     define<confirm>({"PentadConfirm", "table: resource", ""}),
     define<release>({"PentadRelease", "table: resource, lock: variant", ""}),

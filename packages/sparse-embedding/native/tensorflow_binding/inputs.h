@@ -5,14 +5,9 @@
 
 namespace pentad {
 
-// `settings` holds the latest time and then the policy.
-inline constexpr size_t kBatchSettings = 4;
-
-inline Batch make_batch(Span<const Key> keys, Span<const int32_t> counts, Span<const int64_t> times,
-                        const int64_t* settings) {
-  require(counts.size == keys.size && (times.empty() || times.size == keys.size),
-          "counts and times must match keys");
-  return Batch{keys, counts, times, settings[0], Policy{settings[1], settings[2], settings[3]}};
+// From an input that is the whole device tier.
+inline DeviceReader whole_device(Call& call, const Table& table) {
+  return reader_of(call.array<float>(), table.config().width());
 }
 
 inline DeviceRecords device_records(Call& call, const Table& table) {

@@ -77,10 +77,8 @@ void warn(const Table& table, Symptom symptom) {
 }
 
 ThreadPool& pool(size_t threads) {
-  constexpr size_t kMostThreads = 32;  // A batch has no work for more.
-  static ThreadPool* const instance =
-      new ThreadPool(std::min(threads != 0 ? threads : default_threads(), kMostThreads));
-  return *instance;
+  static ThreadPool& instance = shared_pool(threads != 0 ? threads : default_threads());
+  return instance;
 }
 
 }  // namespace pentad

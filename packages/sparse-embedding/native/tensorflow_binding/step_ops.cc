@@ -23,27 +23,24 @@ void distinct_ids(Call& call) {
   const Span<const int32_t> occurrences = call.array<int32_t>();
   const Span<const int64_t> times = call.array<int64_t>();
   const bool counted = call.scalar<bool>();
-  require(occurrences.empty() || occurrences.size == ids.size, "occurrences must match ids");
-  require(times.size <= 1 || times.size == ids.size, "timestamp must broadcast to ids");
   int32_t* inverse = call.output<int32_t>({ids.size});
   const std::vector<Key> keys = distinct(ids, inverse, pool());
   call.output_copy<Key>(keys);
   int32_t* counts = call.output<int32_t>({counted ? keys.size() : 0});
   int64_t* latest = call.output<int64_t>({times.empty() ? 0 : keys.size()});
-  if (counted) {
-    std::fill_n(counts, keys.size(), 0);
-    for (size_t i = 0; i < ids.size; ++i) {
-      counts[inverse[i]] += occurrences.empty() ? 1 : occurrences[i];
-    }
-  }
-  if (times.empty()) return;
-  std::fill_n(latest, keys.size(), times.size == 1 ? times[0] : kNoTime);
-  for (size_t i = 0; times.size > 1 && i < ids.size; ++i) {
-    latest[inverse[i]] = std::max(latest[inverse[i]], times[i]);
-  }
+  if (counted) count_each({inverse, ids.size}, occurrences, keys.size(), counts);
+  if (!times.empty()) latest_of_each({inverse, ids.size}, times, keys.size(), latest);
 }
 
-enum Mode : int32_t { kRead, kTrain, kCheckRoom };
+void look_up(Table& table, int32_t mode, Span<const Key> keys, Span<const int32_t> counts,
+             Span<const int64_t> times, const int64_t* settings, DeviceRecords leaving,
+             Found found) {
+  if (mode == kRead) return table.read(keys, found);
+  const Batch batch = make_batch(keys, counts, times, settings);
+  if (mode == kCheckRoom) return table.check_room(batch);
+  if (table.diagnostics().lacks_step()) warn(table, Symptom::kNeverStepped);
+  table.train(batch, leaving, found);
+}
 
 void fetch(Call& call) {
   const size_t n = call.list_length(4, 5);
@@ -69,11 +66,8 @@ void fetch(Call& call) {
 
   const bool done = call.attempt(defer, [&] {
     each_table(tables, [&](size_t t) {
-      if (mode == kRead) return tables[t]->read(keys[t], found[t]);
-      const Batch batch = make_batch(keys[t], counts[t], times[t], &settings[t * kBatchSettings]);
-      if (mode == kCheckRoom) return tables[t]->check_room(batch);
-      if (tables[t]->diagnostics().lacks_step()) warn(*tables[t], Symptom::kNeverStepped);
-      tables[t]->train(batch, leaving, found[t]);
+      look_up(*tables[t], mode, keys[t], counts[t], times[t], &settings[t * kBatchSettings],
+              leaving, found[t]);
     });
   });
   for (size_t t = 0; !done && t < n; ++t) {
@@ -96,6 +90,26 @@ void emit(Call& call) {
   const Layout layout = read_layout(call, rows.rows, rows.row_bytes / sizeof(float));
   expand(layout, reinterpret_cast<const float*>(rows.data),
          call.output<float>({layout.outputs(), layout.dim}), pool());
+}
+
+// fetch() and emit() in one, which spares the copy of the rows between them. With an empty
+// `inverse`, each key gives a row of the result.
+void fetch_result(Call& call) {
+  const auto table = call.table();
+  call.skip();
+  const Span<const Key> keys = call.array<Key>();
+  const Span<const int32_t> counts = call.array<int32_t>();
+  const Span<const int64_t> times = call.array<int64_t>(), settings = call.array<int64_t>();
+  const int32_t mode = call.scalar<int32_t>();
+  const Layout layout = read_layout(call, keys.size, table->config().dim);
+  require(settings.size == kBatchSettings && mode != kCheckRoom && table->config().device_rows == 0,
+          "settings must match the table");
+  const bool direct = layout.inverse.empty() && layout.splits.empty();
+  float* result = call.output<float>({direct ? keys.size : layout.outputs(), layout.dim});
+  uint8_t* flags = call.output<uint8_t>({keys.size});
+  const Scratch<float> rows(direct ? 0 : keys.size * layout.dim);
+  look_up(*table, mode, keys, counts, times, settings.data, {},
+          direct ? Found{result, flags} : Found{rows.data(), flags, nullptr, &layout, result});
 }
 
 void push(Call& call) {
@@ -188,6 +202,11 @@ void update(Call& call) {
                   "table: resource, anchor: float, keys: int64, flags: uint8, rows: float,"
                   "inverse: int32, splits: int64, weights: float",
                   "result: float", "trains: bool, weighted: bool"}),
+    define<fetch_result>(
+        {"PentadFetchResult",
+         "table: resource, anchor: float, keys: int64, counts: int32, times: int64,"
+         "settings: int64, mode: int32, inverse: int32, splits: int64, weights: float",
+         "result: float, flags: uint8", "trains: bool, distinct: bool"}),
     define<push>({"PentadPush",
                   "table: resource, keys: int64, flags: uint8, inverse: int32, splits: int64,"
                   "weights: float, gradient: float",

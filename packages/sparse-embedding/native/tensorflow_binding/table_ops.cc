@@ -1,55 +1,23 @@
 // The operators that make, inspect and edit a table.
+#include "c_binding/tables.h"
 #include "tensorflow_binding/inputs.h"
 #include "tensorflow_binding/runtime.h"
 
 namespace pentad {
 namespace {
 
-// The order in which _core/config.py lists a table's whole numbers.
-struct Numbers {
-  int64_t dim, key_bits, optimizer, device_rows, memory_rows, disk_rows, shards, fused,
-      direct_below;
-  int64_t freeze_padding, seed, threads;
-};
-
-template <typename Struct>
-Struct read_struct(Call& call) {
-  const Span<const uint8_t> bytes = call.array<uint8_t>();
-  require(bytes.size == sizeof(Struct), "the table's settings are incomplete");
-  Struct value;
-  std::memcpy(&value, bytes.data, sizeof(value));
-  return value;
-}
-
 void create(Call& call) {
   const std::string handle = call.handle();
-  const auto numbers = read_struct<Numbers>(call);
-  Config config;
-  config.optimizer = {OptimizerKind(numbers.optimizer),
-                      read_struct<decltype(Optimizer::settings)>(call)};
-  const std::vector<std::string> names = call.strings();
-  const Span<const Key> padding = call.array<Key>();
-  const Span<const float> drawn = call.array<float>();
-  require(numbers.dim >= 1 && numbers.dim <= 8192 && numbers.shards >= 0 &&
-              names.size() >= (numbers.disk_rows != 0 ? 2 : 1) &&
-              drawn.size == Initializer::kRows * numbers.dim,
-          "the table's settings are out of range");
-  ThreadPool& threads = pool(numbers.threads);
-  config.name = names[0];
-  config.folders.assign(names.begin() + 1, names.end());
-  config.dim = numbers.dim;
-  config.key_bits = numbers.key_bits;
-  config.device_rows = numbers.device_rows;
-  config.memory_rows = numbers.memory_rows < 0 ? kUnbounded : numbers.memory_rows;
-  config.disk_rows = numbers.disk_rows;
-  // Many small shards keep the pause short when one of them grows.
-  config.shards = numbers.shards != 0 ? numbers.shards : 16 * threads.threads();
-  config.fused = numbers.fused;
-  config.direct_below = numbers.direct_below;
-  config.padding.assign(padding.begin(), padding.end());
-  config.freeze_padding = numbers.freeze_padding;
-  Initializer source({drawn.begin(), drawn.end()}, numbers.seed);
-  add_table(handle, std::make_shared<Table>(std::move(config), std::move(source), threads));
+  const TableSpec spec{call.array<uint8_t>(), call.array<uint8_t>(), call.array<uint8_t>(),
+                       call.array<Key>(), call.array<float>()};
+  add_table(handle, make_table(spec, pool));
+}
+
+// The table for the C interface. The caller releases it.
+void share(Call& call) {
+  auto table = call.table();
+  int64_t* address = call.output<int64_t>({});
+  *address = reinterpret_cast<intptr_t>(new Handle<Table>(std::move(table)));
 }
 
 void destroy(Call& call) { drop_table(call.handle()); }
@@ -90,7 +58,7 @@ void evict(Call& call) { call.output_copy<Key>(call.table()->evict()); }
 
 void items(Call& call) {
   const auto table = call.table();
-  table->items(call.array<float>(), [&](size_t count) {
+  table->items(whole_device(call, *table), [&](size_t count) {
     Key* keys = call.output<Key>({count});
     return std::pair(keys, call.output<float>({count, table->config().dim}));
   });
@@ -113,7 +81,8 @@ void set_initializer(Call& call) {
   const auto table = call.table();
   const Span<const float> drawn = call.array<float>();
   require(drawn.size == Initializer::kRows * table->config().dim, "the pool must match dim");
-  table->set_initializer(Initializer({drawn.begin(), drawn.end()}, call.scalar<int64_t>()));
+  table->set_initializer(Initializer({drawn.begin(), drawn.end()}, call.scalar<int64_t>(),
+                                     table->config().value_type));
 }
 
 void set_policy(Call& call) {
@@ -129,6 +98,7 @@ void set_policy(Call& call) {
          "table: resource, numbers: uint8, optimizer: uint8, names: uint8, padding: int64,"
          "pool: float",
          ""}),
+    define<share>({"PentadShare", "table: resource", "address: int64"}),
     define<destroy>({"PentadDestroy", "table: resource", ""}),
     define<own>({"PentadOwn", "table: resource", "owner: uint8"}),
     define<assign>({"PentadAssign",

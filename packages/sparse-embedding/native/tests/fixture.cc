@@ -45,7 +45,8 @@ Fixture::Fixture(Config config, ThreadPool& pool)
   config.folders = {folder_};
   Floats first(Initializer::kRows * dim_);
   std::iota(first.begin(), first.end(), 0.0f);
-  table_ = std::make_unique<Table>(std::move(config), Initializer(std::move(first), 7), pool);
+  Initializer initializer(std::move(first), 7, config.value_type);
+  table_ = std::make_unique<Table>(std::move(config), std::move(initializer), pool);
 }
 
 // Only an empty folder can be removed, so every test checks that the table took its files along.
@@ -126,12 +127,12 @@ std::string Fixture::save(uint64_t since, uint64_t name) {
   Sink sink = [&](const void* data, size_t count) {
     bytes.append(static_cast<const char*>(data), count);
   };
-  table_->save(sink, device_, since, name);
+  table_->save(sink, device(), since, name);
   return bytes;
 }
 
 void Fixture::load(const std::vector<Source>& newest_first, WorkerShard shard) {
-  table_->begin_load(newest_first, shard, 0);
+  table_->begin_load(newest_first, {shard}, 0);
   table_->finish_load(true);
   deliver();
 }
@@ -139,7 +140,7 @@ void Fixture::load(const std::vector<Source>& newest_first, WorkerShard shard) {
 Rows Fixture::rows() const {
   Keys keys;
   Floats values;
-  table_->items(device_, [&](size_t count) {
+  table_->items(device(), [&](size_t count) {
     keys.resize(count);
     values.resize(count * dim_);
     return std::pair(keys.data(), values.data());

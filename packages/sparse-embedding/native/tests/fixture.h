@@ -38,6 +38,7 @@ class Fixture {
   std::string save(uint64_t since = 0, uint64_t name = 0);
   void load(const std::vector<Source>& newest_first, WorkerShard shard = {});
   Rows rows() const;
+  DeviceReader device() const { return reader_of(device_, width_); }
   Table* operator->() const { return table_.get(); }
 
  private:

@@ -1,3 +1,3 @@
-from ._checkpoint.summary import main
+from ._summary import main
 
 raise SystemExit(main())

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import ctypes
 import os
 import sys
 import uuid
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
-from .._core import diagnostics
+from .._core import c_interface, diagnostics
+from .._core.errors import DamagedError, FullError
 
 try:
     import tensorflow as tf
@@ -33,18 +32,22 @@ if keras.backend.backend() != "tensorflow":
         "Set KERAS_BACKEND=tensorflow"
     )
 
-_PATH = str(Path(__file__).parents[1] / "_operators.so")
+if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 12):
+    raise ImportError(f"pentad.sparse_embedding needs Keras 3.12 or later, not {keras.__version__}")
+
+_PATH = c_interface.path_of("_operators.so")
 ops: Any = tf.load_op_library(_PATH)
 if not hasattr(ops, "PentadCreate"):
     raise ImportError(
         f"pentad.sparse_embedding needs TensorFlow 2.16 or later, not {tf.__version__}"
     )
 
+# The same library has the C interface, for the tables that its operators make.
+LIBRARY = c_interface.Library(_PATH)
+
 HOST = "/device:CPU:0"
-NO_TIME = -(2**63)
 TICKET_SIZE = 2048
 FAILURE_WORDS = 128
-HAS_ROW, FROZEN = 1, 4
 # The name that makes a resource handle unlike any other, each time that its operator runs.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"
 
@@ -66,6 +69,16 @@ def _warn(table_name: bytes, symptom: int, message: int, room: int) -> bool:
 _on_warning = ctypes.CDLL(_PATH).pentad_on_warning
 _on_warning(_warn)
 atexit.register(_on_warning, None)
+
+
+@contextlib.contextmanager
+def as_tensorflow_errors() -> Iterator[None]:
+    try:
+        yield
+    except FullError as error:
+        raise tf.errors.ResourceExhaustedError(None, None, str(error)) from None
+    except DamagedError as error:
+        raise tf.errors.DataLossError(None, None, str(error)) from None
 
 
 def unconverted(function: _Function) -> _Function:
@@ -93,8 +106,7 @@ def empty(dtype: tf.DType) -> tf.Tensor:
 
 def strings(items: Iterable[str | os.PathLike[str]]) -> tf.Tensor:
     """Text as bytes, since TensorFlow 2.16's C API cannot read a string tensor."""
-    joined = b"".join(os.fsencode(item) + b"\0" for item in items)
-    return tf.constant(np.frombuffer(joined, np.uint8))
+    return tf.constant(c_interface.strings(items))
 
 
 def shaped(tensor: tf.Tensor, *shape: int | None) -> tf.Tensor:

@@ -1,1 +1,1 @@
-"""Full and incremental checkpoints, and the command that summarises one."""
+"""Checkpoints of TensorFlow's tables and models, in folders and at URLs."""

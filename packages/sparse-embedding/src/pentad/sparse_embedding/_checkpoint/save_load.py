@@ -1,25 +1,22 @@
-"""Saves tables to a folder and loads them, each worker its own shard."""
+"""Saves tables to a folder, loads them, and streams their rows."""
 
 from __future__ import annotations
 
-import collections
-import contextlib
-import os
-import secrets
-import warnings
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from .._binding.library import HOST, ops, strings
-from .._core import chain, checks, manifest
-from .._core.config import Shard
-from .._core.folder import LOAD_TIMEOUT, REPLACED, SAVE_TIMEOUT, locked, replace, saving
+from .._binding.library import as_tensorflow_errors
+from .._core.native_table import Records
 from .._distributed.workers import Workers
-from .._table.store import Store
+from .._storage import save_load
+from .._storage import scan as scanning
+from .._storage.directory import directory_at
+from .._storage.folder import LOAD_TIMEOUT, SAVE_TIMEOUT
 from .._table.table import Folder, tables_in
+from .gfile import GFileDirectory
 
 
 def save(
@@ -33,7 +30,7 @@ def save(
 
     Args:
         tables: a table, a layer or a model, or a list or dict of them. Dense weights are not saved.
-        directory: a local or mounted folder; it is made if missing.
+        directory: a folder, or a URL that `tf.io.gfile` can write to. It is made if missing.
         incremental: writes only what has changed since the folder's checkpoint. A table that was
             not last saved to, or loaded from, that checkpoint is written in full, as is one whose
             files there are damaged.
@@ -51,46 +48,23 @@ def save(
         >>> se.sparse_lookup(copy, 5).numpy().tolist()
         [0.5]
     """
-    checks.flag("incremental", incremental)
-    checks.real("timeout", timeout)
-    stores, workers, folder = _prepare(tables, directory)
-    ids = {store.name: store.history.ids for store in stores}
-    displaced = False
-    leads = workers.rank == 0
-    with contextlib.ExitStack() as stack:
-        with workers.together():
-            if leads:
-                before = stack.enter_context(saving(folder, timeout))
-        name = int(workers.broadcast("save", tf.constant(secrets.randbits(62) + 1, tf.int64)))
-        with workers.together():
-            old = manifest.base_of_increment(folder, ids) if incremental else {}
-        entries = {
-            store.name: _save_table(store, workers, folder, old.get(store.name), name, number)
-            for number, store in enumerate(stores)
-        }
-        with workers.together():
-            if leads:
-                manifest.check_shared(folder, entries)
-                displaced = replace(folder, before, entries, lambda t, i: i in ids.get(t, ()))
-    if displaced:
-        warnings.warn(
-            f"{folder} held a checkpoint that these tables neither wrote nor loaded, or a damaged "
-            f"one. It is kept in {folder / REPLACED}. To carry on from a checkpoint, load it "
-            "first; to keep several tables in one folder, save them in one call",
-            stacklevel=2,
-        )
+    save_load.save(*parts_of(tables), directory_at(directory, GFileDirectory), incremental, timeout)
 
 
-def load(tables: Any, directory: Folder, *, timeout: float = LOAD_TIMEOUT) -> None:
+def load(
+    tables: Any, directory: Folder, *, rows_only: bool = False, timeout: float = LOAD_TIMEOUT
+) -> None:
     """Replaces the tables' contents with those saved under their names.
 
-    The tiers and the number of workers may differ from those that saved; `dim` and the kind of
-    optimizer may not. No table changes until all have been read and checked, and then all do at
-    once. Thresholds that the program has given a table win over the saved ones.
+    The tiers, `value_dtype` and the number of workers may differ from those that saved; `dim` may
+    not. No table changes until all have been read and checked, and then all do at once. Thresholds
+    that the program has given a table win over the saved ones.
 
     Args:
         tables: a table, a layer or a model, or a list or dict of them.
-        directory: the folder that `save` wrote.
+        directory: the folder that `save` wrote, or a manager's, for its newest checkpoint.
+        rows_only: leaves out the optimizer's state and step count, which start afresh. The table's
+            optimizer may then be of another kind than the saved one.
         timeout: the seconds to wait for a save that holds the folder and writes nothing.
 
     Raises:
@@ -99,150 +73,55 @@ def load(tables: Any, directory: Folder, *, timeout: float = LOAD_TIMEOUT) -> No
         tf.errors.DataLossError: a file is damaged.
         TimeoutError: a save is stalled.
     """
-    checks.real("timeout", timeout)
-    stores, workers, folder = _prepare(tables, directory)
-    try:
-        with contextlib.ExitStack() as stack:
-            # No worker reads until all hold the lock, so that no save lands between two of them.
-            with workers.together():
-                stack.enter_context(locked(folder, writing=False, timeout=timeout))
-            with workers.together(), _damage_as_data_loss():
-                entries = manifest.read(folder)
-                for store in stores:
-                    manifest.check_fit(store.config, entries, folder)
-                for store in stores:
-                    _begin_load(store, entries[store.name], folder)
-        [seen] = workers.gather("load", tf.constant([manifest.checksum(entries)], tf.int64))
-        if len(set(seen.numpy())) > 1:
-            raise ValueError(
-                f"the workers found different checkpoints in {folder}. Give all one shared folder, "
-                "and load again"
-            )
-        _accept(stores, entries)
-    finally:
-        for store in stores:
-            store.finish_load(False)
+    save_load.load(*parts_of(tables), directory_at(directory, GFileDirectory), rows_only, timeout)
 
 
-def _accept(stores: list[Store], entries: manifest.Tables) -> None:
-    """Swaps every table's loaded contents in by one operator, which Ctrl-C cannot split."""
-    with contextlib.ExitStack() as stack:
-        for store in stores:
-            stack.enter_context(store.section())
-        if stores:
-            ops.pentad_accept_loads([store.handle for store in stores])
-    for store in stores:
-        store.history.ids.add(entries[store.name]["saves"][-1]["id"])
+def scan(
+    source: Any, name: str | None = None, *, batch_size: int = scanning.BATCH_SIZE
+) -> Iterator[Records]:
+    """Streams ids, rows, counts and last-seen times, in bounded memory and in no given order.
+
+    Args:
+        source: a table or its layer, for this worker's shard; or a checkpoint's folder, for the
+            whole table. Saves to that folder wait until the scan has ended.
+        name: which of the checkpoint's tables, if it has several.
+        batch_size: the rows of each batch but the last.
+
+    Examples:
+        >>> import pentad.sparse_embedding as se
+        >>> table = se.create_table(tf.int64, 2, "t", "ones")
+        >>> _ = se.sparse_lookup(table, [7, 9, 7], timestamp=1000)
+        >>> for ids, rows, counts, last_seen in se.scan(table):
+        ...     print(ids, rows.shape, counts, last_seen)
+        [7 9] (2, 2) [2 1] [1000 1000]
+    """
+    _check_eager()
+    if isinstance(source, keras.layers.Layer | tf.Module):
+        if len(found := tables_in(source)) != 1:
+            raise ValueError(f"source holds {len(found)} tables, and must be one")
+        batches = scanning.scan(found[0]._store.native, name, batch_size)
+    else:
+        batches = scanning.scan(directory_at(source, GFileDirectory), name, batch_size)
+
+    def translated() -> Iterator[Records]:
+        with as_tensorflow_errors():
+            yield from batches
+
+    return translated()
 
 
-@contextlib.contextmanager
-def _damage_as_data_loss() -> Iterator[None]:
-    try:
-        yield
-    except manifest.DamagedError as error:
-        raise tf.errors.DataLossError(None, None, str(error)) from None
+def parts_of(tables: Any) -> tuple[list[save_load.Part], Workers]:
+    _check_eager()
+    stores = [table._store for table in tables_in(tables)]
+    if not stores:
+        raise ValueError(f"tables={tables!r} holds no table")
+    parts = [save_load.Part(s.name, s.native, s.shard, s.history) for s in stores]
+    return save_load.checked_parts(parts, (s.workers.count for s in stores)), stores[0].workers
 
 
-def _prepare(tables: Any, directory: Any) -> tuple[list[Store], Workers, Path]:
+def _check_eager() -> None:
     if not tf.executing_eagerly():
         raise RuntimeError(
-            "save and load must be called outside tf.function. In a TF1 graph, use "
+            "save, load and scan must be called outside tf.function. In a TF1 graph, use "
             "tf.compat.v1.train.Saver"
         )
-    if not isinstance(directory, str | os.PathLike):
-        raise TypeError(f"directory={directory!r} is not a path")
-    if "://" in str(directory):
-        raise ValueError(f"directory={directory!r} is a URL, and must be a local or mounted folder")
-    found = [table._store for table in tables_in(tables)]
-    if not found:
-        raise ValueError(f"tables={tables!r} holds no table")
-    stores = [store for store in found if store.config.saved]
-    for name, count in collections.Counter(store.name for store in stores).items():
-        if count > 1:
-            raise ValueError(f"{count} tables have the name {name!r}; a checkpoint needs one each")
-    if len({store.workers.count for store in found}) > 1:
-        raise ValueError("tables mixes those of one worker and of several; use a folder for each")
-    return stores, found[0].workers, Path(directory)
-
-
-def _save_table(
-    store: Store, workers: Workers, folder: Path, old: dict[str, Any] | None, name: int, number: int
-) -> dict[str, Any]:
-    """Writes this worker's file, and returns the table's entry in the manifest."""
-    saves = old["saves"] if old else []
-    since = int(saves[-1]["id"], 16) if saves else 0
-    worker = Shard(workers.rank, workers.count)
-    with workers.together():
-        follows = since and store.stats()["last_save"] == since
-        usable = follows and _is_whole(store, folder, chain.files_in_care(saves, worker))
-    if workers.total(f"base {store.name}", tf.constant([int(not usable)]))[0]:
-        saves, since = [], 0
-    writers = store.shard.owners
-    paths = [folder / manifest.file_name(name, number, workers.rank)] * (workers.rank < writers)
-    with workers.together():
-        saves = chain.shortened(folder, saves, name, number, worker)
-        with store.section():
-            checksum = ops.pentad_save(
-                store.handle, store.device_records(), strings(paths), since, name
-            )
-            stats = store.stats()
-        facts = [
-            int(checksum),
-            sum(map(chain.seal, paths)),
-            stats["rows"],
-            stats["waiting_ids"],
-        ]
-    [gathered] = workers.gather(f"files {store.name}", tf.constant([facts], tf.int64))
-    checksums, sizes, rows, waiting = gathered.numpy()[:writers].T.tolist()
-    files = [
-        {
-            "name": manifest.file_name(name, number, rank),
-            "bytes": sizes[rank],
-            "checksum": checksums[rank],
-        }
-        for rank in range(writers)
-    ]
-    saves = [*saves, {"id": f"{name:016x}", "files": files}]
-    store.history.ids.add(saves[-1]["id"])
-    store.history.trust(folder, chain.files_in_care(saves, worker))
-    return {
-        **manifest.description(store.config),
-        "rows": sum(rows),
-        "waiting_ids": sum(waiting),
-        "step": stats["step"],
-        "saves": saves,
-    }
-
-
-def _is_whole(store: Store, folder: Path, files: list[chain.File]) -> bool:
-    """Reads only the files that have been touched since the table wrote or loaded them."""
-    doubted = store.history.doubted(folder, files)
-    try:
-        if doubted:
-            verify(folder, doubted)
-    except (manifest.DamagedError, tf.errors.DataLossError):
-        warnings.warn(
-            f"the table {store.name!r} is saved in full, as its files in {folder} are damaged",
-            stacklevel=4,
-        )
-        return False
-    return True
-
-
-def verify(folder: Path, files: list[chain.File]) -> None:
-    """Checks the files against their checksums."""
-    paths = strings(manifest.existing_paths(folder, files))
-    ops.pentad_verify(paths, tf.constant([file["checksum"] for file in files], tf.int64))
-
-
-def _begin_load(store: Store, entry: dict[str, Any], folder: Path) -> None:
-    listed = manifest.files_of_shard(entry, store.shard)
-    with tf.device(HOST):
-        ops.pentad_load_files(
-            store.handle,
-            strings(manifest.existing_paths(folder, listed)),
-            tf.constant([file["checksum"] for file in listed], tf.int64),
-            list(store.shard),
-            int(entry["saves"][-1]["id"], 16),
-        )
-    store.history.trust(folder, listed)

@@ -1,1 +1,1 @@
-"""What needs no framework: argument checks, settings, warnings and checkpoints' folders."""
+"""What needs no framework: argument checks, settings, warnings and the C interface."""

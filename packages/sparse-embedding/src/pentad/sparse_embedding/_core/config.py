@@ -11,9 +11,12 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 
 from . import checks
+from .c_interface import Array, strings
 from .optimizers import OptimizerSettings
 
 MOST_ROWS = 10**9
+# The core's `ValueType`, in order.
+VALUE_DTYPES = ("float32", "bfloat16", "float16")
 _DIVIDE = "sum_gradients_and_div_by_ranksize"
 
 # The subclass that a front end's tables take.
@@ -34,6 +37,7 @@ class Config(Generic[_Optimizer]):
     name: str
     key_dtype: np.dtype[Any]
     dim: int
+    value_dtype: str
     optimizer: _Optimizer
     device: str | None
     device_rows: int
@@ -72,17 +76,33 @@ class Config(Generic[_Optimizer]):
             disk_rows=-(-self.disk_rows // owners),
         )
 
-    def numbers(self, seed: int, threads: int) -> np.ndarray[Any, Any]:
-        """The bytes of the binding's `Numbers`."""
+    def spec(self, seed: int, threads: int) -> list[Array]:
+        """The core's `TableSpec`, but for the initializer's pool."""
         memory_rows = -1 if self.memory_rows is None else self.memory_rows
         values = [self.dim, 8 * self.key_dtype.itemsize, self.optimizer._kind]
         values += [self.device_rows, memory_rows, self.disk_rows, self.shards, self.fused]
         values += [self.direct_below, self.frozen_padding, seed, max(threads, 0)]
-        return np.array(values, np.int64).view(np.uint8)
+        values += [VALUE_DTYPES.index(self.value_dtype)]
+        return [
+            np.array(values, np.int64).view(np.uint8),
+            np.array([*self.optimizer._settings(), *[0.0] * 6][:6]).view(np.uint8),
+            strings([self.name, *self.folders]),
+            np.array(self.padding, np.int64),
+        ]
+
+    def make_folders(self) -> None:
+        for folder in self.folders:
+            os.makedirs(folder, exist_ok=True)
 
 
 def read_config(
-    given: Mapping[str, Any], *, key_dtype: str, dim: Any, optimizer: _Optimizer, device: str | None
+    given: Mapping[str, Any],
+    *,
+    key_dtype: str,
+    dim: Any,
+    value_dtype: str,
+    optimizer: _Optimizer,
+    device: str | None,
 ) -> Config[_Optimizer]:
     """Checks `given`, once the front end has read the arguments that come in its own types."""
 
@@ -108,6 +128,7 @@ def read_config(
         name=_name(given["name"]),
         key_dtype=np.dtype(key_dtype),
         dim=checks.integer("dim", dim, 1, 8192),
+        value_dtype=value_dtype,
         optimizer=optimizer,
         **tiers,
         saved=flag("is_save"),

@@ -12,7 +12,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .._binding.library import FAILURE_WORDS, HOST, NO_TIME, empty, ops, shaped, strings
+from .._binding.library import (
+    FAILURE_WORDS,
+    HOST,
+    as_tensorflow_errors,
+    empty,
+    ops,
+    shaped,
+    strings,
+)
+from .._core.native_table import NO_TIME
 from .watchdog import Watchdog
 
 DEFAULT_TIMEOUT_SECONDS = 300.0
@@ -133,6 +142,13 @@ class Workers:
         with tf.device(HOST):
             return self.send(self.plan(call, columns[:1], everyone=True), [columns])[0]
 
+    def all_gather(self, call: str, numbers: Sequence[int]) -> list[list[int]]:
+        """Each worker's numbers, eagerly."""
+        own = [int(number) for number in numbers]
+        if self.count == 1:
+            return [own]
+        return list(self.gather(call, tf.constant([own], tf.int64))[0].numpy().tolist())
+
     def broadcast(self, call: str, value: Any) -> tf.Tensor:
         """Worker 0's value. All give the same shape."""
         value = tf.convert_to_tensor(value)
@@ -177,7 +193,8 @@ class Workers:
         """An eager block without collectives that ends on all workers, or raises on all."""
         failure = np.zeros(FAILURE_WORDS, np.int32)
         try:
-            yield
+            with as_tensorflow_errors():
+                yield
         except Exception as error:
             if self.count > 1:
                 message = f"{type(error).__name__}: {error}".encode(errors="replace")

@@ -22,7 +22,7 @@ from .._table.optimizers import SparseOptimizer
 from .._table.table import Table, create_table
 from .mask import IdMask
 
-_FIXED = ("key_dtype", "dim", "name", "emb_initializer", "value_dtype")
+_FIXED = ("key_dtype", "dim", "name", "emb_initializer")
 _TABLE_OPTIONS = [name for name in inspect.signature(create_table).parameters if name not in _FIXED]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 import inspect
 import traceback
@@ -19,10 +20,16 @@ from .._core.diagnostics import Symptom, warn
 from .._distributed.files import save_whole_files
 from .._distributed.logs import share_logs
 from .._table.table import Table, tables_in
+from .fetch import Found
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # Large ids that fit a float32 count as rounded once chance would give them one time in 2^10.
 _BITS_OF_EVIDENCE = 10
+
+# While `export` traces a model: for a table, the function that fetches keys from its copy.
+EXPORTING: contextvars.ContextVar[Callable[[Table], Callable[[tf.Tensor], Found]] | None] = (
+    contextvars.ContextVar("exporting", default=None)
+)
 
 
 def _keras_call() -> Any:

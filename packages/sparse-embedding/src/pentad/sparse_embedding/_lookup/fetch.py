@@ -11,10 +11,9 @@ import tensorflow as tf
 from .._binding.deduplication import deduplicate
 from .._binding.library import empty, ops, or_empty, shaped
 from .._core.features import Policy
+from .._core.native_table import CHECK_ROOM, READ, TRAIN
 from .._distributed.workers import Plan, SendLimit, shared_replica_context
 from .._table.store import Store
-
-_READ, _TRAIN, _CHECK_ROOM = range(3)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _across_workers(requests: list[Request], train: bool) -> list[Found]:
     first = requests[0].store
     workers = first.workers
     if workers.count == 1 or not (train or first.sharded):
-        return _across_tiers(requests, _TRAIN if train else _READ, defer=False)[0]
+        return _across_tiers(requests, TRAIN if train else READ, defer=False)[0]
 
     plan = workers.plan(
         f"lookup {[(request.store.name, len(request.columns())) for request in requests]}",
@@ -122,11 +121,11 @@ def _across_workers(requests: list[Request], train: bool) -> list[Found]:
     checked = []
     if train and first.sharded and first.config.memory_rows is not None:
         # No worker admits an id unless all have room, so that a full table undoes the whole call.
-        checked.append(workers.confirm(_call_core(owned, _CHECK_ROOM, defer=True).failure))
+        checked.append(workers.confirm(_call_core(owned, CHECK_ROOM, defer=True).failure))
     # The copies of a replicated table all fill up at once, but one disk can fail alone.
     defer = first.sharded or first.config.disk_rows > 0
     with tf.control_dependencies(checked):
-        found, failure = _across_tiers(owned, _TRAIN if train else _READ, defer)
+        found, failure = _across_tiers(owned, TRAIN if train else READ, defer)
     if first.sharded:
         return [Found(*columns) for columns in workers.reply(plan, found, answers, failure)]
     with tf.control_dependencies([workers.confirm(failure)] if defer else []):
@@ -157,12 +156,12 @@ def _across_tiers(requests: list[Request], mode: int, defer: bool) -> tuple[list
         return found, failure
     with request.store.section(*request.columns(), request.latest) as results:
         leaving = None
-        if mode == _TRAIN:
+        if mode == TRAIN:
             handle = request.store.handle
             slots = ops.pentad_make_way(handle, request.keys, request.counts, request.settings())
             leaving = _Leaving(slots, device.records(shaped(slots, None)))
         [(host_rows, flags)], slots, failure = _call_core(requests, mode, defer, leaving)
-        if mode == _TRAIN:
+        if mode == TRAIN:
             device.deliver()
         results.append(device.rows(shaped(slots, None), host_rows))
     return [Found(results[0], flags)], failure

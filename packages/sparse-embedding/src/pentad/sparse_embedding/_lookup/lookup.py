@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from .._binding.deduplication import deduplicate
-from .._binding.library import HAS_ROW, HOST, NO_TIME, ops, shaped, unconverted
+from .._binding.library import HOST, ops, shaped, unconverted
 from .._core import checks
+from .._core.native_table import HAS_ROW, NO_TIME
+from .._distributed.workers import shared_replica_context
 from .._table.keys import to_keys, to_tensor
 from .._table.store import merged_groups
 from .._table.table import Table
 from . import context
 from .fetch import Found, Request, fetch
-from .frozen_table import EXPORTING, FrozenTable
 from .ids import along_batch, flatten
 from .options import Item, Options, given_ids, read_feature
-from .pooling import Bags
+from .pooling import Bags, fetch_result
 
 
 @unconverted
@@ -167,17 +168,20 @@ def _run(
     modify_graph: bool,
     batch: Any,
 ) -> list[Any]:
-    copies = EXPORTING.get()
+    copy_of = context.EXPORTING.get()
     train = checks.flag("is_train", is_train)
     checks.flag("modify_graph", modify_graph)
     name = "sparse_lookup" if name is None else checks.text("name", name, 255)
     with tf.name_scope(re.sub(r"^[^A-Za-z0-9.]|[^A-Za-z0-9_.-]", ".", name)):
         # Every argument is checked before any table changes.
         lookups = [_Lookup(item, batch, train) for item in items]
-        if copies is not None:
-            return [lookup.from_frozen(copies) for lookup in lookups]
+        if copy_of is not None:
+            return [lookup.from_copy(copy_of(lookup.table)) for lookup in lookups]
         results: list[Any] = [None] * len(lookups)
         for group in merged_groups([lookup.table._store for lookup in lookups]):
+            if len(group) == 1 and lookups[group[0]].fuses():
+                results[group[0]] = lookups[group[0]].fused()
+                continue
             with tf.device(HOST):
                 requests, bags = zip(*(lookups[i].request() for i in group), strict=True)
                 found = fetch(list(requests), train)
@@ -246,12 +250,41 @@ class _Lookup:
         request = Request(store, self.policy, send_count, latest, keys, counts, times)
         return request, Bags(inverse, self.splits, self.weights)
 
+    def fuses(self) -> bool:
+        """Whether nothing needs the distinct rows, so that one operator can give the result."""
+        store = self.table._store
+        alone = store.workers.count == 1 and shared_replica_context() is None
+        return alone and not store.device and self.default is None and self.weights is None
+
+    def fused(self) -> Any:
+        store = self.table._store
+        with tf.device(HOST):
+            # Finding a repeated id again costs less than deduplicating, unless it is on disk.
+            if self.train or self.splits is not None or store.config.disk_rows:
+                request, bags = self.request()
+                sums = fetch_result(request, self.train, self._anchor(), bags)
+            else:
+                context.join_model(self.table, self.given, self.keys)
+                request = Request(
+                    store, self.policy, None, tf.constant(NO_TIME, tf.int64), self.keys
+                )
+                sums, bags = fetch_result(request, False, self._anchor(), None), None
+            with tf.control_dependencies(self._expect_step(sums)):
+                return self.ids.restore(
+                    bags.normalize(sums, self.options.combiner) if bags else sums
+                )
+
+    def _anchor(self) -> tf.Tensor | None:
+        trains = self.options.is_grad and self.table.trainable
+        return tf.convert_to_tensor(self.table._anchor) if trains else None
+
+    def _expect_step(self, rows: tf.Tensor) -> list[tf.Operation]:
+        trains = self.train and self.options.is_grad and self.table.trainable
+        return context.expect_step(self.table, rows) if trains else []
+
     def from_table(self, keys: tf.Tensor, found: Found, bags: Bags) -> Any:
         store = self.table._store
-        anchor, counted = None, []
-        if self.options.is_grad and self.table.trainable:
-            anchor = tf.convert_to_tensor(self.table._anchor)
-            counted = context.expect_step(self.table, found.rows) if self.train else []
+        anchor, counted = self._anchor(), self._expect_step(found.rows)
         device = store.resident()
         with tf.device(device.name if device else HOST), tf.control_dependencies(counted):
             found = self._without_missing(found)
@@ -263,11 +296,9 @@ class _Lookup:
                 sums = bags.expand(device.attach(found.rows, anchor, keys, found.flags))
             return self._finish(sums, found, bags)
 
-    def from_frozen(self, copies: dict[int, FrozenTable]) -> Any:
-        if id(self.table) not in copies:
-            copies[id(self.table)] = FrozenTable(self.table)
+    def from_copy(self, fetch_copy: Callable[[tf.Tensor], Found]) -> Any:
         keys, inverse = tf.unique(self.keys)
-        found = self._without_missing(copies[id(self.table)].fetch(keys))
+        found = self._without_missing(fetch_copy(keys))
         bags = Bags(inverse, self.splits, self.weights)
         return self._finish(bags.expand(found.rows), found, bags)
 

@@ -7,8 +7,10 @@ from typing import Any, NoReturn
 
 import tensorflow as tf
 
-from .._binding.library import HOST, TICKET_SIZE, empty, ops, shaped
-from .fetch import Found
+from .._binding.deduplication import deduplicate
+from .._binding.library import HOST, TICKET_SIZE, empty, ops, or_empty, shaped
+from .._core.native_table import READ, TRAIN
+from .fetch import Found, Request
 
 COMBINERS = (None, "sum", "mean", "sqrtn")
 
@@ -71,6 +73,27 @@ class Bags:
         )
 
 
+def fetch_result(
+    request: Request, train: bool, anchor: tf.Tensor | None, bags: Bags | None
+) -> tf.Tensor:
+    """Unweighted bags, straight from a table on this host. Without any, the keys may repeat."""
+    result, _ = ops.pentad_fetch_result(
+        request.store.handle,
+        or_empty(anchor, tf.float32),
+        request.keys,
+        or_empty(request.counts, tf.int32),
+        or_empty(request.times, tf.int64),
+        request.settings(),
+        TRAIN if train else READ,
+        or_empty(bags and bags.inverse, tf.int32),
+        or_empty(bags and bags.splits, tf.int64),
+        empty(tf.float32),
+        trains=anchor is not None,
+        distinct=bags is not None,
+    )
+    return shaped(result, None, request.store.config.dim)
+
+
 def _bag_of_each(splits: tf.Tensor) -> tf.Tensor:
     return tf.searchsorted(splits[1:], tf.range(splits[-1]), side="right")
 
@@ -92,6 +115,22 @@ def _push(op: tf.Operation, gradient: Any) -> list[tf.Tensor | None]:
     return gradients
 
 
+@tf.RegisterGradient("PentadFetchResult")
+def _push_result(op: tf.Operation, gradient: Any, _: Any) -> list[tf.Tensor | None]:
+    table, _, keys, *_, inverse, splits, weights = op.inputs
+    gradients: list[tf.Tensor | None] = [None] * len(op.inputs)
+    if not op.get_attr("trains") or 1 in (getattr(op, "skip_input_indices", None) or ()):
+        return gradients
+    flags, gradient = op.outputs[1], tf.convert_to_tensor(gradient)
+    with tf.device(HOST):
+        if not op.get_attr("distinct"):
+            inverse, keys, _, _ = deduplicate(keys, counted=False)
+            flags = tf.math.unsorted_segment_max(shaped(flags, None), inverse, tf.size(keys))
+        ticket = ops.pentad_push(table, keys, flags, inverse, splits, weights, gradient)
+        gradients[1] = shaped(ticket, TICKET_SIZE)
+    return gradients
+
+
 @tf.RegisterGradient("PentadPush")
 @tf.RegisterGradient("PentadPushOnDevice")
 def _refuse(op: tf.Operation, *gradients: Any) -> NoReturn:
@@ -102,5 +141,7 @@ def _refuse(op: tf.Operation, *gradients: Any) -> NoReturn:
 
 
 for _name in dir(ops):
-    if _name.startswith("Pentad") and not _name.startswith(("Emit", "Attach", "Push"), 6):
+    if _name.startswith("Pentad") and not _name.startswith(
+        ("Emit", "FetchResult", "Attach", "Push"), 6
+    ):
         tf.no_gradient(_name)

@@ -1,1 +1,1 @@
-"""The export of a model as a SavedModel of stock operators."""
+"""The export of a model as a SavedModel of stock operators, and its updates while it serves."""

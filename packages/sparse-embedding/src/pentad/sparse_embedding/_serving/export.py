@@ -9,12 +9,23 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from .._core import checks
 from .._distributed.workers import Workers
-from .._lookup.frozen_table import EXPORTING, FrozenTable
-from .._table.table import Folder
+from .._lookup.context import EXPORTING
+from .._table.table import Folder, Table
+from .feed import Feed
+from .served_table import ServedTable
+from .updates import Updates
 
 
-def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | None = None) -> None:
+def export(
+    model: Any,
+    directory: Folder,
+    *,
+    input_signature: Sequence[Any] | None = None,
+    updatable: bool = False,
+    quantize: str | None = None,
+) -> Feed | None:
     """Writes a SavedModel that needs nothing but TensorFlow, with a copy of each table's rows.
 
     It gives the model's outputs in inference, for unknown ids too. Call it as `serve`, or through
@@ -25,6 +36,12 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
         directory: where to write.
         input_signature: a `tf.TensorSpec`, or a structure of them, for each argument. A model that
             starts with `keras.Input` needs none.
+        updatable: adds the signature `update`, which takes what the feed gives while the model
+            serves, and `status`.
+        quantize: `"int8"` stores each row as bytes and one scale.
+
+    Returns:
+        With `updatable`, the feed of this export's updates.
 
     Examples:
         >>> import tempfile
@@ -40,6 +57,8 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
         raise TypeError(f"model={model!r} is not a Keras model or a function")
     if not isinstance(directory, str | os.PathLike):
         raise TypeError(f"directory={directory!r} is not a path")
+    checks.flag("updatable", updatable)
+    checks.choice("quantize", quantize, (None, "int8"))
     if not tf.executing_eagerly():
         raise RuntimeError(
             "export must be called outside tf.function. From a TF1 graph, use "
@@ -49,10 +68,15 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
     # A tf.function would reuse a graph that was traced on the live tables.
     function = getattr(model, "python_function", model)
     options = {"training": False} if isinstance(model, keras.layers.Layer) else {}
-    copies: dict[int, FrozenTable] = {}
+    copies: dict[int, ServedTable] = {}
+
+    def copy_of(table: Table) -> Any:
+        if id(table) not in copies:
+            copies[id(table)] = ServedTable(table, quantize, updatable)
+        return copies[id(table)].fetch
 
     def serve(*inputs: Any) -> Any:
-        token = EXPORTING.set(copies)
+        token = EXPORTING.set(copy_of)
         try:
             return function(*inputs, **options)
         finally:
@@ -68,13 +92,22 @@ def export(model: Any, directory: Folder, *, input_signature: Sequence[Any] | No
         for handle in graph.captured_inputs
         if (owner := getattr(handle, "_parent_trackable", None)) is not None
     ]
-    signatures = {"serving_default": _flat_signature(root.serve, signature)}
+    tables, feed, signatures = list(copies.values()), None, {}
     workers = max(
-        (copy.workers for copy in copies.values()), key=lambda w: w.count, default=Workers()
+        (t.source._store.workers for t in tables), key=lambda w: w.count, default=Workers()
     )
+    if updatable:
+        feed = Feed(tables, graph.variables, workers)
+        updates = Updates(tables, graph.variables, feed._id)
+        root.resources += updates.resources()
+        root.serve = updates.between(root.serve, signature)
+        root.update, root.status = updates.update, updates.status
+        signatures = {"update": updates.signature(), "status": updates.status}
+    signatures["serving_default"] = _flat_signature(root.serve, signature)
     with workers.together():
         if workers.rank == 0:
             tf.saved_model.save(root, os.fspath(directory), signatures)
+    return feed
 
 
 def _signature_of(model: Any) -> list[Any]:

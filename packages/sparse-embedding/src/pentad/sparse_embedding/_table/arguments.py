@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .._core.config import Config, read_config
+from .._core.config import VALUE_DTYPES, Config, read_config
 from .keys import padding_ids
 from .optimizers import Adagrad, SparseOptimizer
 
@@ -15,11 +15,12 @@ from .optimizers import Adagrad, SparseOptimizer
 def read_arguments(given: Mapping[str, Any]) -> Config[SparseOptimizer]:
     key_dtype = _dtype("key_dtype", given["key_dtype"], tf.int32, tf.int64, tf.string)
     key_dtype = tf.int64 if key_dtype == tf.string else key_dtype
-    _dtype("value_dtype", given["value_dtype"], tf.float32)
+    value_dtype = _dtype("value_dtype", given["value_dtype"], *map(tf.as_dtype, VALUE_DTYPES))
     return read_config(
         {**given, "padding_keys": padding_ids(given["padding_keys"])},
         key_dtype=key_dtype.name,
         dim=_dim(given["dim"]),
+        value_dtype=value_dtype.name,
         optimizer=_optimizer(given["optimizer"]),
         device=_device(given["device"]),
     )

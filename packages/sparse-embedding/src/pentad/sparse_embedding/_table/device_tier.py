@@ -15,8 +15,6 @@ from typing import Any
 import tensorflow as tf
 
 from .._binding.library import (
-    FROZEN,
-    HAS_ROW,
     HOST,
     TICKET_SIZE,
     Resource,
@@ -26,6 +24,7 @@ from .._binding.library import (
     shaped,
 )
 from .._core.config import Config
+from .._core.native_table import FROZEN, HAS_ROW
 
 
 class _Resource(Resource):
@@ -45,10 +44,12 @@ class _Resource(Resource):
             tf.raw_ops.DestroyResourceOp(resource=self.handle, ignore_lookup_error=True)
 
 
-def _zeros(device: str, shape: list[int], name: str | None = None) -> _Resource:
+def _zeros(
+    device: str, shape: list[int], dtype: tf.DType = tf.float32, name: str | None = None
+) -> _Resource:
     def create() -> tf.Tensor:
-        handle = new_handle(name)
-        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape))
+        handle = new_handle(name, dtype)
+        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, dtype))
         return handle
 
     return _Resource(device, create)
@@ -77,13 +78,18 @@ class DeviceTier:
 
     def __init__(self, table: tf.Tensor, config: Config[Any], device: str) -> None:
         self.name, self._table, self._dim = device, table, config.dim
-        apart = not config.fused and config.width > config.dim
+        stored = tf.as_dtype(config.value_dtype)
+        apart = (not config.fused or stored != tf.float32) and config.width > config.dim
         self._widths = [config.dim, config.width - config.dim] if apart else [config.width]
-        self._parts = [_zeros(device, [config.device_rows, width]) for width in self._widths]
+        self._dtypes = [stored, tf.float32][: len(self._widths)]
+        self._parts = [
+            _zeros(device, [config.device_rows, width], dtype)
+            for width, dtype in zip(self._widths, self._dtypes, strict=True)
+        ]
         self._mutex = _Resource(HOST, lambda: tf.raw_ops.MutexV2(shared_name=fresh_name()))
         # A gradient function sees only its operator, so it finds this variable by name.
         self._buffer_name = f"pentad_{uuid.uuid4().hex}"
-        self._buffer = _zeros(device, [0, config.dim], self._buffer_name)
+        self._buffer = _zeros(device, [0, config.dim], name=self._buffer_name)
 
     def resources(self) -> dict[str, _Resource]:
         """What a SavedModel has to make anew."""
@@ -113,15 +119,17 @@ class DeviceTier:
 
     def write(self, slots: tf.Tensor, records: tf.Tensor) -> list[Any]:
         with tf.device(self.name):
+            pieces = map(tf.cast, tf.split(records, self._widths, 1), self._dtypes)
             return [
                 tf.raw_ops.ResourceScatterUpdate(resource=part.handle, indices=slots, updates=piece)
-                for part, piece in zip(self._parts, tf.split(records, self._widths, 1), strict=True)
+                for part, piece in zip(self._parts, pieces, strict=True)
             ]
 
     def records(self, slots: tf.Tensor | None = None) -> tf.Tensor:
         """The rows and their optimizer state; all of them without `slots`."""
         with tf.device(self.name):
-            records = tf.concat([_read(part.handle, slots) for part in self._parts], axis=1)
+            parts = zip(self._parts, self._dtypes, strict=True)
+            records = tf.concat([_read(part.handle, slots, dtype) for part, dtype in parts], axis=1)
             return shaped(records, None, sum(self._widths))
 
     def rows(self, slots: tf.Tensor, host_rows: tf.Tensor) -> tf.Tensor:
@@ -131,7 +139,7 @@ class DeviceTier:
             others = tf.gather(host_rows, elsewhere[:, 0])
             slots = tf.maximum(slots, 0)
         with tf.device(self.name):
-            rows = _read(self._parts[0].handle, slots)[:, : self._dim]
+            rows = _read(self._parts[0].handle, slots, self._dtypes[0])[:, : self._dim]
             return shaped(tf.tensor_scatter_nd_update(rows, elsewhere, others), None, self._dim)
 
     def attach(
@@ -160,12 +168,12 @@ class DeviceTier:
         return shaped(keys, None), shaped(results[0], None, self._dim)
 
 
-def _read(handle: tf.Tensor, slots: tf.Tensor | None) -> tf.Tensor:
+def _read(handle: tf.Tensor, slots: tf.Tensor | None, dtype: tf.DType = tf.float32) -> tf.Tensor:
     if slots is None:
-        values = tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+        values = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
     else:
-        values = tf.raw_ops.ResourceGather(resource=handle, indices=slots, dtype=tf.float32)
-    return tf.stop_gradient(values)
+        values = tf.raw_ops.ResourceGather(resource=handle, indices=slots, dtype=dtype)
+    return tf.stop_gradient(tf.cast(values, tf.float32))
 
 
 @tf.RegisterGradient("PentadAttach")

@@ -83,16 +83,18 @@ def _resolve(initializer: Any) -> Any:
     return initializer() if isinstance(initializer, type) else initializer
 
 
-def initial_rows(keys: tf.Tensor, pool: tf.Variable, seed: int) -> tf.Tensor:
-    """What `native/core/initializer.cc` computes, in stock operators."""
-    dim = pool.shape[1]
-    columns = tf.range(dim, dtype=tf.int64)
-    hashes = _mix(_mix(keys) + seed)[:, None]
-    factors = _mix(columns + 1)
+def picks_from_pool(keys: tf.Tensor, seed: Any, dim: int) -> tf.Tensor:
+    """Where in the flat pool each value of the ids' initial rows is, as the core computes it."""
+    choices = column_bits(mix(mix(keys) + seed), dim, POOL_ROWS.bit_length() - 1)
+    return choices * dim + tf.range(dim, dtype=tf.int64)
+
+
+def column_bits(hashes: tf.Tensor, dim: int, count: int) -> tf.Tensor:
+    """`count` random bits for each column of each hash, as in `native/core/initializer.cc`."""
+    hashes, factors = hashes[:, None], mix(tf.range(1, dim + 1, dtype=tf.int64))
     odd = tf.constant(1, tf.int64)
     total = hashes * (factors | odd) + _shift(hashes, 32) * (_shift(factors, 32) | odd)
-    choices = _shift(total, 20) & tf.constant(POOL_ROWS - 1, tf.int64)
-    return tf.gather(tf.reshape(pool, [-1]), choices * dim + columns)
+    return _shift(total, 32 - count) & tf.constant(2**count - 1, tf.int64)
 
 
 def _shift(x: tf.Tensor, bits: int) -> tf.Tensor:
@@ -100,7 +102,7 @@ def _shift(x: tf.Tensor, bits: int) -> tf.Tensor:
     return tf.bitwise.right_shift(x, bits) & tf.constant(2 ** (64 - bits) - 1, tf.int64)
 
 
-def _mix(x: tf.Tensor) -> tf.Tensor:
+def mix(x: tf.Tensor) -> tf.Tensor:
     x = (x ^ _shift(x, 30)) * (0xBF58476D1CE4E5B9 - 2**64)
     x = (x ^ _shift(x, 27)) * (0x94D049BB133111EB - 2**64)
     return x ^ _shift(x, 31)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import os
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,20 +11,15 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
-from .._binding.library import HOST, Resource, empty, new_handle, ops, shaped, strings, unconverted
-from .._core.chain import History
+from .._binding.library import HOST, LIBRARY, Resource, empty, new_handle, ops, shaped, unconverted
+from .._core.c_interface import Handle
 from .._core.config import Config, Shard
 from .._core.features import Policy
+from .._core.native_table import STATS, NativeTable
 from .._distributed.workers import Workers, shared_replica_context
+from .._storage.chain import History
 from .device_tier import DeviceTier
 from .optimizers import SparseOptimizer
-
-# The core's `Stats`, in order.
-STATS = (
-    *("rows", "device_rows", "memory_rows", "disk_rows", "waiting_ids", "step", "clock"),
-    *("access_threshold", "eviction_threshold", "faae_coefficient", "memory_bytes", "disk_bytes"),
-    *("hits", "misses", "rows_to_device", "rows_from_device", "pending_gradients", "last_save"),
-)
 
 
 class Store(Resource):
@@ -45,8 +40,7 @@ class Store(Resource):
         self.workers, self.history = workers, History()
         self.sharded = workers.count > 1 and not config.replicated
         self.config = config.per_worker(workers.count) if self.sharded else config
-        for folder in config.folders:
-            os.makedirs(folder, exist_ok=True)
+        config.make_folders()
         with tf.init_scope():
             self._resource_handle = self._open(pool, seed)
             self.device = None
@@ -64,6 +58,13 @@ class Store(Resource):
     @property
     def shard(self) -> Shard:
         return Shard(self.workers.rank, self.workers.count) if self.sharded else Shard()
+
+    @functools.cached_property
+    def native(self) -> NativeTable:
+        """The same table through the C interface, for eager calls."""
+        with tf.device(HOST):
+            handle = Handle(LIBRARY, int(ops.pentad_share(self.handle)))
+        return NativeTable(handle, self.config, self.device)
 
     def resident(self) -> DeviceTier | None:
         """The device tier, if rows and gradients can stay there: no other replica needs them."""
@@ -144,16 +145,8 @@ class Store(Resource):
         return handle
 
     def _create(self, handle: tf.Tensor, pool: Any, seed: int) -> Any:
-        config = self.config
-        settings = config.optimizer._settings()
-        return ops.pentad_create(
-            handle,
-            config.numbers(seed, tf.config.threading.get_intra_op_parallelism_threads()),
-            np.array(settings + [0.0] * (6 - len(settings))).view(np.uint8),
-            strings([config.name, *config.folders]),
-            np.array(config.padding, np.int64),
-            pool,
-        )
+        threads = tf.config.threading.get_intra_op_parallelism_threads()
+        return ops.pentad_create(handle, *self.config.spec(seed, threads), pool)
 
     # What follows is TensorFlow's protocol for checkpoints and SavedModels.
 

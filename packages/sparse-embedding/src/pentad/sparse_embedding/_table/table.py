@@ -15,6 +15,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from .._binding.library import HOST, ops, shaped, unconverted
+from .._core.native_table import STATS
 from .._distributed.workers import Workers
 from .arguments import read_arguments
 from .graph_store import GraphStore
@@ -22,7 +23,7 @@ from .initializer import draw_pool
 from .keys import to_keys, to_tensor
 from .layer import TableLayer, read_keras_config
 from .optimizers import SparseOptimizer
-from .store import STATS, Store
+from .store import Store
 from .variable import TableVariable
 
 Folder = str | os.PathLike[str]
@@ -174,7 +175,11 @@ class Table(TableLayer):
         if type(config["emb_initializer"]).__module__.startswith("keras."):
             config["emb_initializer"] = keras.initializers.serialize(config["emb_initializer"])
         known = self._store.config
-        config |= {"key_dtype": known.key_dtype.name, "value_dtype": "float32", "dim": known.dim}
+        config |= {
+            "key_dtype": known.key_dtype.name,
+            "value_dtype": known.value_dtype,
+            "dim": known.dim,
+        }
         config |= {"padding_keys": list(known.padding) or None, "device": known.device}
         return config | {"ssd_data_path": list(known.folders) or None}
 
@@ -253,7 +258,8 @@ def create_table(
         padding_keys: ids that pooling leaves out and that are never evicted.
         padding_keys_mask: whether the padding keys' rows never change.
         padding_keys_len: with the mask, the default `send_count` of lookups.
-        value_dtype: `tf.float32`.
+        value_dtype: how rows are stored: `tf.float32`; or `tf.bfloat16` or `tf.float16`, with
+            stochastic rounding of updates. Lookups and optimizer state are float32.
         shard_num: the partitions of the hash index that threads work on, 1 to 8192.
         fusion_optimizer_var: whether optimizer state lies beside its row, or apart.
         hashtable_threshold: ids from 0 to below this are indexed directly, without hashing.

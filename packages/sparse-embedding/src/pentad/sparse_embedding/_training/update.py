@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .._binding.deduplication import deduplicate
 from .._binding.library import HOST, empty, ops, shaped
+from .._table.rounding import round_stochastically
 from .._table.store import Store
 
 
@@ -120,11 +121,16 @@ def _apply_with_device(gradient: Gradient, rate: tf.Tensor, defer: bool) -> tf.T
         # The host goes first as it alone can fail, and then no row on the device changes either.
         here = here[: tf.where(failure[0] == 0, tf.size(here), 0)]
         slots, steps = tf.gather(slots, here), tf.cast(store.step(), tf.float32)
+        value_dtype = store.config.value_dtype
+        if value_dtype != "float32":
+            hashes = shaped(ops.pentad_rounding_hashes(store.handle, tf.gather(keys, here)), None)
         with tf.device(device.name):
             records = device.records(slots)
             values = tf.gather(gradient.values, here) * gradient.scale
             pieces = store.config.optimizer._step(
                 records[:, :dim], records[:, dim:], values, rate, steps
             )
+            if value_dtype != "float32":
+                pieces[0] = round_stochastically(pieces[0], hashes, value_dtype)
             results += device.write(slots, tf.concat(pieces, axis=1))
     return failure

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import os
-import shutil
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from .._core.config import Shard
 from . import manifest
-from .config import Shard
+from .directory import Directory, Stamp
+from .manifest import File
 
 Save = dict[str, Any]
-File = dict[str, Any]
 
 # This many increments of one size are joined into one file, so a chain grows with the logarithm.
 _FAN_IN = 16
@@ -22,46 +20,25 @@ _FAN_IN = 16
 _JOINED = 2**63
 
 
-class _Stamp(NamedTuple):
-    size: int
-    modified: int
-    changed: int
-
-
 @dataclasses.dataclass
 class History:
     """The saves that a table wrote or loaded, and how their files looked when last known whole."""
 
     ids: set[str] = dataclasses.field(default_factory=set)
-    _stamps: dict[str, _Stamp | None] = dataclasses.field(default_factory=dict)
+    _stamps: dict[str, Stamp | None] = dataclasses.field(default_factory=dict)
 
-    def trust(self, folder: Path, files: Iterable[File]) -> None:
+    def trust(self, folder: Directory, files: Iterable[File]) -> None:
         """Notes the files, in place of all others."""
-        self._stamps = {file["name"]: _stamp(folder / file["name"]) for file in files}
+        self._stamps = {file["name"]: folder.stamp(file["name"]) for file in files}
 
-    def doubted(self, folder: Path, files: Iterable[File]) -> list[File]:
+    def doubted(self, folder: Directory, files: Iterable[File]) -> list[File]:
         """The files that something has touched since."""
         return [
             file
             for file in files
-            if (stamp := _stamp(folder / file["name"])) is None
+            if (stamp := folder.stamp(file["name"])) is None
             or stamp != self._stamps.get(file["name"])
         ]
-
-
-def _stamp(path: Path) -> _Stamp | None:
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    return _Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-
-
-def seal(path: Path) -> int:
-    """Backdates a new file, so that even a write in the same clock tick shows. Returns its size."""
-    status = path.stat()
-    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - 2 * 10**9))
-    return status.st_size
 
 
 def files_in_care(saves: list[Save], worker: Shard) -> list[File]:
@@ -73,7 +50,15 @@ def length(saves: list[Save]) -> int:
     return sum(save.get("count", 1) for save in saves)
 
 
-def shortened(folder: Path, saves: list[Save], name: int, table: int, worker: Shard) -> list[Save]:
+def outgrown(saves: list[Save]) -> bool:
+    """Whether the increments together are larger than the full save under them."""
+    full, *increments = (sum(file["bytes"] for file in save["files"]) for save in saves)
+    return bool(sum(increments) > full)
+
+
+def shortened(
+    folder: Directory, saves: list[Save], name: int, table: int, worker: Shard
+) -> list[Save]:
     """The same chain with a run of increments joined, if one is due. All workers call this."""
     start = 1
     for _, alike in itertools.groupby(saves[1:], lambda save: (length([save]), len(save["files"]))):
@@ -85,19 +70,16 @@ def shortened(folder: Path, saves: list[Save], name: int, table: int, worker: Sh
     return saves
 
 
-def _join(folder: Path, run: list[Save], name: int, table: int, worker: Shard) -> Save:
+def _join(folder: Directory, run: list[Save], name: int, table: int, worker: Shard) -> Save:
     """A file may hold several streams. The newest comes first, as it is read first."""
     files = []
     for rank, parts in enumerate(zip(*(save["files"] for save in reversed(run)), strict=True)):
-        path = folder / manifest.file_name(name, table, rank)
+        own = manifest.file_name(name, table, rank)
         size = sum(part["bytes"] for part in parts)
-        files.append({"name": path.name, "bytes": size, "checksum": parts[-1]["checksum"]})
+        files.append({"name": own, "bytes": size, "checksum": parts[-1]["checksum"]})
         if rank % worker.owners != worker.rank:
             continue
-        with open(path, "xb") as whole:
+        with folder.writing(own) as write:
             for part in parts:
-                with open(folder / part["name"], "rb") as source:
-                    shutil.copyfileobj(source, whole)
-        manifest.sync(path)
-        seal(path)
+                folder.pour(part["name"], write)
     return {"id": run[-1]["id"], "files": files, "count": length(run)}
