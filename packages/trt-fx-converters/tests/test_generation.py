@@ -130,7 +130,16 @@ def test_reduced_precision_keeps_the_logits(precision, limit):
     mask = torch.nn.functional.pad(inputs["attention_mask"], (0, 4), value=1)
     expected = model(result.sequences, mask, (mask.cumsum(1) - 1).clamp(min=0)).logits[:, 7:-1]
     assert 0 < (torch.stack(result.logits, 1) - expected).norm() / expected.norm() < limit
+    assert engine.generate(**prompts(3), max_new_tokens=2).shape == (1, 5)
+    assert {len(each) for each in engine.state.values()} == {2}
     assert precision == "fp16" or len(engine.network.quantized) >= 6
+
+
+@pytest.mark.parametrize(("precision", "width"), [(None, 4), ("fp16", 2)])
+def test_the_plan_holds_the_weights_once(precision, width):
+    model = build(num_hidden_layers=1, hidden_size=512, intermediate_size=4096, vocab_size=8192)
+    plan = tfc.causal_lm(model, 16, precision=precision).plan
+    assert 1 < len(plan) / (width * model.num_parameters()) < 1.2  # the rest is kernels
 
 
 @pytest.mark.parametrize("graphs", [False, True])

@@ -1,6 +1,7 @@
 """Models that change their buffers, and engines with several profiles."""
 
 import copy
+import types
 from pathlib import Path
 
 import pytest
@@ -97,6 +98,22 @@ def test_state_in_a_plain_attribute_is_refused():
         with pytest.raises(ValueError, match=r"attribute total.*register_buffer"):
             tfc.convert(Hidden(), (torch.ones(2), True))
         tfc.convert(Hidden(), (torch.ones(2), False))
+
+
+def test_a_tensor_that_is_changed_inside_a_plain_object_becomes_state():
+    class Boxed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.box = types.SimpleNamespace(total=torch.ones(2))
+
+        def forward(self, x):
+            return self.box.total.add_(x) * 2 + torch.tensor([1.0, 2.0]).add_(x)
+
+    model, inputs = Boxed(), list(torch.randn(3, 2))
+    network = tfc.convert(model, (inputs[0],))
+    assert model.box.total.tolist() == [1, 1]
+    assert_streams(lambda x: tfc.evaluate(network, x)[0], model, inputs, network.reset)
+    assert tfc.verify(model, (inputs[0],)).ok
 
 
 def test_calibration_sees_the_state_that_earlier_calls_left():

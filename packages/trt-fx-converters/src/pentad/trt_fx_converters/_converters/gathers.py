@@ -19,7 +19,7 @@ from .._lowering.registry import Kind, converts
 
 @converts("embedding", kind=Kind.MOVES)
 def embedding(call: Call, table: Value, ids: Value) -> Value:
-    return take(table, 0, ids)
+    return take(table.to(call.node.meta.get("stored_as", table.dtype)), 0, ids)
 
 
 @converts("index_select", kind=Kind.MOVES)

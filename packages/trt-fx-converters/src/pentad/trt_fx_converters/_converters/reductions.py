@@ -121,7 +121,7 @@ def cumprod(call: Call, x: Value, dim: int) -> Any:
 def histogram(call: Call, x: Value, bins: int, low: float, high: float) -> Value:
     if low == high:
         raise Refusal("its bounds must be given")
-    if x.dtype in (torch.float16, torch.bfloat16):
+    if call.example(0).dtype in (torch.float16, torch.bfloat16):
         raise Refusal("torch rounds the bins' edges in half precision: count float32 values")
     x = flatten(x.to(torch.float32)).unsqueeze(1)
     place = minimum(((x - float(low)) * float(bins) / float(high - low)).unary("FLOOR"), bins - 1.0)

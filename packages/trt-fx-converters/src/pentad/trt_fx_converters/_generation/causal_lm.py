@@ -41,7 +41,8 @@ def causal_lm(
         model: from `AutoModelForCausalLM`, in `eval()` mode. It is not changed.
         max_length: the most tokens in a sequence, the prompt included.
         max_batch: the most sequences at once.
-        precision: as in `convert`. Under any, a float32 model's cache is in 16 bits.
+        precision: as in `convert`. Under any, a float32 model's cache and embeddings are in 16
+            bits.
         calibration: token ids, or a tokenizer's results. Weights alone need none: the model then
             writes a sample of its own.
         runtime: "evaluator" builds the engine too, but computes its network on the CPU.
@@ -67,7 +68,8 @@ def causal_lm(
             "input_ids": ((1, least), (max_batch, min(usual, most)), (max_batch, most)),
             "logits_at": ((1,), (1,), (1,)),
         }
-        for least, usual, most in ((1, 1, 1), (2, _USUAL_PROMPT, max_length))
+        # Were a step's length fixed at 1, the builder would store the weights again for it.
+        for least, usual, most in ((1, 1, 2), (3, _USUAL_PROMPT, max_length))
     ]
     contents = build(
         network,

@@ -20,8 +20,11 @@ from .._graph.program import Program
 from .._lowering.dtypes import HALVES
 from .._network import Network
 from .._precision import Precision, quality_limit, quantization_of
+from .._torch_compat import ValueRanges, expression
 from . import inputs, samples
 from .step import Step
+
+aten = torch.ops.aten
 
 _CHECKED_TOKENS = 6
 _MOST_RANKED_LOGITS = 256  # of one piece of calibration data
@@ -137,7 +140,8 @@ def _check_step(step: Step, tokens: Tensor, mask: Tensor, length: int, expected:
 
 def _program(step: Step, tokens: Tensor, mask: Tensor, max_length: int, max_batch: int) -> Program:
     dim, device = torch.export.Dim, step.model.device
-    rows = {0: dim("batch", min=1, max=max_batch)} if max_batch > 1 else {}
+    # Tracing takes an axis that is at most 2 long to be exactly 2, so the bound is set afterwards.
+    rows = {0: dim("batch", min=1, max=max(max_batch, 3))} if max_batch > 1 else {}
     both = {**rows, 1: dim("length", min=1, max=max_length)}
     caches = step.empty_caches(len(tokens), max_length)
     given = inputs.for_step(tokens[:, :-1], mask[:, :-1], 0, max_length, logits=2)
@@ -145,11 +149,20 @@ def _program(step: Step, tokens: Tensor, mask: Tensor, max_length: int, max_batc
     kept = {0: dim("logits", min=1, max=max_length)}
     shapes: Any = (both, both, rows, {}, kept, [rows] * len(caches))
     names = [f"{inputs.CACHE}{i // 2}.{('keys', 'values')[i % 2]}" for i in range(len(caches))]
-    return programs.read(tracing.export(step, example, shapes), example, returned_state=names)
+    exported = tracing.export(step, example, shapes)
+    if rows:
+        batch = exported.graph.find_nodes(op="placeholder")[-1].meta["val"].shape[0]
+        exported.range_constraints[expression(batch)] = ValueRanges(1, max_batch)
+    return programs.read(exported, example, returned_state=names)
 
 
 def _narrow(program: Program, dtype: torch.dtype) -> None:
-    """Keeps the cache in the type that attention runs in, so that no step casts all of it."""
+    """Keeps the cache in the type that attention runs in, so that no step casts all of it.
+
+    The embeddings are stored in that type too, and so a head that is tied to them shares them.
+    """
+    for node in program.graph.find_nodes(op="call_function", target=aten.embedding.default):
+        node.meta["stored_as"] = dtype
     for node, state in program.state.items():
         if state.initial is None and state.final.target is UPDATE_CACHE:
             program.state[node] = state._replace(port=dataclasses.replace(state.port, dtype=dtype))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,6 @@ from torch.fx import Graph, GraphModule, Node
 
 from .._signature import STATE, Axis, Port, Signature, leaves_by_path
 from .._torch_compat import (
-    TRACING,
     ValueRanges,
     bound_sympy,
     example_value,
@@ -25,7 +23,7 @@ from .._torch_compat import (
     pytree,
     shape_environment,
 )
-from . import bounds, fusion, kv_cache, nodes, rewrites
+from . import bounds, functional, fusion, kv_cache, nodes, rewrites
 from .tracing import MINIMUMS
 
 
@@ -108,9 +106,7 @@ def read(
     program = _copy(exported, ranges)
     if not rewrites.remove_mutation(program.graph):
         # Only a retrace follows writes through views. It is slow, so it is the last resort.
-        with TRACING, warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's, of itself
-            program = _copy(exported.run_decompositions({}), ranges)
+        program = _copy(functional.retraced(exported), ranges)
         rewrites.mark_retraced_without_autocast(program.graph, exported.graph_module)
         rewrites.remove_mutation(program.graph)
     program.keywords_in_order = MINIMUMS in exported.graph_module.meta or len(program.keywords) < 2
