@@ -1,6 +1,11 @@
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from support.processes import preload, stop_processes
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
 
 
 @pytest.fixture(scope="session", autouse=True)

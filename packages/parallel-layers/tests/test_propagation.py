@@ -13,6 +13,7 @@ from support.processes import on_processes
 from torch import nn
 from torch.distributed.checkpoint.state_dict import (
     StateDictOptions,
+    get_model_state_dict,
     get_state_dict,
     set_model_state_dict,
     set_state_dict,
@@ -143,7 +144,8 @@ def check_functions(setup, names):
             model = same_results(dense, setup.grid(), lambda model: model(randn(2, 3, 4)))
         except Exception as error:
             raise AssertionError(name) from error
-        gathers |= {name: reason for reason in pl.describe(model).gathers.values()}
+        if reasons := pl.describe(model).gathers:
+            gathers[name] = reasons
     return gathers
 
 
@@ -214,8 +216,8 @@ def test_a_checkpoint_of_a_fused_projection_continues_on_other_ranks(tmp_path):
         torch.testing.assert_close(actual, train_fused(ALONE, tmp_path / "b", resume))
 
 
-def check_fused_weight(folder):
-    dense, grid = gated(), PAIR.grid()
+def check_fused_weight(setup, folder):
+    dense, grid = gated(), setup.grid()
     model = pl.parallelize(perturbed(gated()), grid)
     set_model_state_dict(model, dense.state_dict(), options=StateDictOptions(full_state_dict=True))
     torch.save(model.state_dict(), folder / f"{grid.rank}.pt")
@@ -223,10 +225,16 @@ def check_fused_weight(folder):
     for read in (lambda w: w.view(2, 7, 4), lambda w: w[3:9], lambda w: w.T.sum(0), torch.flatten):
         close(read(model.fused.weight), read(dense.fused.weight))
     close(model.fused.weight.full_tensor(), dense.fused.weight)
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    state = perturbed(dense).state_dict()
+    set_model_state_dict(model, {} if grid.rank else dict(state), options=options)
+    options = StateDictOptions(full_state_dict=True)
+    torch.testing.assert_close(get_model_state_dict(model, options=options), state)
 
 
-def test_a_fused_weight_reads_and_loads_as_the_whole_tensor(tmp_path):
-    on_processes(2, check_fused_weight, tmp_path)
+@pytest.mark.parametrize("setup", [PAIR, SQUARE], ids=str)
+def test_a_fused_weight_reads_and_loads_as_the_whole_tensor(setup, tmp_path):
+    on_processes(setup.world_size, check_fused_weight, setup, tmp_path)
 
 
 def check_fused_with_fsdp():

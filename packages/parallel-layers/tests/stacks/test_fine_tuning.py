@@ -88,23 +88,24 @@ def test_lora_keeps_the_pairs(adapt, peft):
     assert on_processes(2, layer_bytes, PAIR, "Llama", adapt)[0][0] <= 1.25 * without
 
 
-def load_two_adapters(folder, mode):
+def load_two_adapters(folder):
     import peft
 
-    model = pl.parallelize(perturbed(build("Llama")), pl.Grid(mode))
+    mesh = init_device_mesh("cpu", (2,), mesh_dim_names=("tp",))  # PEFT then cuts shards itself
+    model = pl.parallelize(perturbed(build("Phi-3")), pl.Grid("1d", mesh=mesh))
     model = peft.PeftModel.from_pretrained(model, folder / "2")
     model.load_adapter(folder / "3", "other")
-    assert mode is None or all(isinstance(p, DTensor) for p in model.parameters())
+    assert all(isinstance(p, DTensor) for p in model.parameters())
     return [model.set_adapter(name) or call(model).detach() for name in ("default", "other")]
 
 
 def test_stock_adapters_load_onto_a_sharded_model(peft, tmp_path):
     expected = []
     for rank in (2, 3):
-        model = with_lora(perturbed(build("Llama")), r=rank)
+        model = with_lora(perturbed(build("Phi-3")), r=rank)
         model.save_pretrained(tmp_path / str(rank))
         expected.append(call(model))
-    actual = on_processes(2, load_two_adapters, tmp_path, "1d")[1]
+    actual = on_processes(2, load_two_adapters, tmp_path)[1]
     torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -148,9 +149,8 @@ def saved_bytes(setup):
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model(randint(VOCABULARY, 4, 32))
-    weights = {
-        parameter.to_local().untyped_storage().data_ptr() for parameter in model.parameters()
-    }
+    shards = (p.to_local() if setup.mode else p for p in model.parameters())
+    weights = {shard.untyped_storage().data_ptr() for shard in shards}
     return sum(storage.nbytes() for at, storage in storages.items() if at not in weights)
 
 

@@ -21,7 +21,7 @@ from ._layers import (
     RMSNorm,
 )
 from ._parallelize import Description, describe, materialize, parallelize
-from ._planner import Estimate, plan
+from ._planner import Estimate, JobEstimate, plan, plan_job
 from ._saving import full_state_dict, save_pretrained
 
 __all__ = [
@@ -35,6 +35,7 @@ __all__ = [
     "Embedding",
     "Estimate",
     "Grid",
+    "JobEstimate",
     "LayerNorm",
     "Linear",
     "PatchEmbedding",
@@ -47,6 +48,7 @@ __all__ = [
     "materialize",
     "parallelize",
     "plan",
+    "plan_job",
     "save_pretrained",
 ]
 

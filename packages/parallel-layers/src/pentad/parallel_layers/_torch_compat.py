@@ -1,5 +1,7 @@
 """Every private interface of torch that the package uses. Written for torch 2.11 to 2.13."""
 
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import wraps
 from types import FunctionType
@@ -12,14 +14,17 @@ from torch._C._distributed_c10d import FileStore as FileStore
 from torch._C._distributed_c10d import HashStore as HashStore
 from torch._C._distributed_c10d import Store
 from torch._compile import _disable_dynamo
+from torch._subclasses.fake_tensor import FakeTensor as FakeTensor
+from torch._subclasses.fake_tensor import FakeTensorMode as FakeTensorMode
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.tensor import DTensor, Placement
+from torch.distributed.tensor import DTensor, Partial, Placement
 from torch.distributed.tensor._dtensor_spec import DTensorSpec as DTensorSpec
 from torch.distributed.tensor._dtensor_spec import TensorMeta
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.optim.optimizer import _foreach_supported_types as _optimizer_foreach_types
 from torch.utils import _foreach_utils, _python_dispatch, checkpoint
+from torch.utils._python_dispatch import TorchDispatchMode as TorchDispatchMode
 from torch.utils._pytree import tree_leaves as tree_leaves
 from torch.utils._pytree import tree_map_only as tree_map_only
 
@@ -43,6 +48,37 @@ SLOW_IMPORTS = ["torch._dynamo", "torch.distributed.checkpoint"]
 def in_backward() -> bool:
     """Whether autograd is running a backward pass on this thread."""
     return torch._C._current_graph_task_id() != -1
+
+
+def in_pipeline_shape_inference() -> bool:
+    """Whether a `PipelineStage` is calling its module on uninitialized memory, to learn shapes."""
+    return _called_from("torch.distributed.pipelining.stage", "_inference")
+
+
+def in_state_dict_broadcast() -> bool:
+    """Whether torch is copying the values of `broadcast_from_rank0` into `to_local()`.
+
+    It copies the whole tensor there for any placement but its own shards.
+    """
+    return _called_from("torch.distributed._state_dict_utils", "_distribute_tensors")
+
+
+def _called_from(module: str, function_suffix: str) -> bool:
+    return module in sys.modules and any(
+        frame.f_globals.get("__name__") == module and frame.f_code.co_name.endswith(function_suffix)
+        for frame, _ in traceback.walk_stack(None)
+    )
+
+
+def next_node_number() -> int:
+    """The sequence number that autograd will give its next node on this thread."""
+    return torch._C._autograd._get_sequence_nr()
+
+
+def running_node_number() -> int | None:
+    """The sequence number of the node that backward is running, unless that only stores a `.grad`."""
+    node = torch._C._current_autograd_node()
+    return None if node is None or hasattr(node, "variable") else int(node._sequence_nr())
 
 
 def checkpoint_marker() -> object:
@@ -138,6 +174,25 @@ def move_gradient_hooks(old: torch.Tensor, new: torch.Tensor) -> None:
         new._post_accumulate_grad_hooks = old._post_accumulate_grad_hooks
 
 
+class CustomPlacement(Partial):
+    """A placement with its own rule for `distribute_tensor`, which asks only a `Partial` for one."""
+
+    def take_shard(self, whole: torch.Tensor, mesh: DeviceMesh, axis: int) -> torch.Tensor:
+        """This rank's part. It is called for each mesh axis that has this placement, in order."""
+        raise NotImplementedError
+
+    def is_partial(self, reduce_op: str | None = None) -> bool:
+        return False
+
+    def _partition_value(self, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
+        return self.take_shard(tensor, mesh, mesh_dim)
+
+    def _reduce_value(self, *_: Any, **__: Any) -> torch.Tensor:
+        raise RuntimeError(f"torch cannot redistribute {self!r}; use pentad.parallel_layers.gather")
+
+    _reduce_shard_value = _reduce_value
+
+
 def safe_softmax(scores: torch.Tensor, dim: int) -> torch.Tensor:
     """`softmax`, with zeros in place of NaN where every score is minus infinity."""
     weights: torch.Tensor = torch.ops.aten._safe_softmax(scores, dim)
@@ -151,7 +206,7 @@ def tensor_without_memory(kind: type[_T], shape: Sequence[int], like: torch.Tens
 
 
 def inlined(function: Any) -> Callable[..., Any]:
-    """A function of `torch.nn.functional` whose body runs, and dispatches its steps one by one."""
+    """A Python function of torch whose body runs, and dispatches its steps one by one."""
     names = function.__globals__ | {"has_torch_function": lambda _: False}
     return FunctionType(function.__code__, names, function.__name__, function.__defaults__)
 

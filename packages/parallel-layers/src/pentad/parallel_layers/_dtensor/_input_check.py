@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._torch_compat import disable_torch_function, hidden_from_dispatch_modes, in_backward
+from .._torch_compat import disable_torch_function, hidden_from_dispatch_modes, in_backward, in_pipeline_shape_inference
 from .._transport import Transport
 
 _EVERY = 64  # calls between two checks, once the first have passed
@@ -48,6 +48,8 @@ class InputCheck:
             self._settle(what)
 
     def _compare(self, transport: Transport, what: str, tensors: Sequence[torch.Tensor]) -> None:
+        if in_pipeline_shape_inference():
+            return
         device = transport.device
         shapes = ", ".join(str(list(tensor.shape)) for tensor in tensors)
         with (

@@ -8,31 +8,43 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 
-from .._sharding import DimSharding, Layout, Run, replicated, shape_of
-from .._torch_compat import DTensorSpec, StridedShard, make_spec, spec_of
+from .._sharding import DimSharding, Layout, MeshPosition, Run, replicated, shape_of
+from .._torch_compat import CustomPlacement, DTensorSpec, StridedShard, make_spec, spec_of
 
 
-class SectionShard(Placement):
+class SectionShard(CustomPlacement):
     """The placement of a fused projection, of which each rank holds a part of every section.
 
-    It is no `Shard`, so that code which would take the shard for one block of the whole raises.
+    It is no `Shard` and has no `dim`, so that no code takes the shard for one block of the whole.
     """
 
     def __init__(self, dim: int, runs: Sequence[Sequence[int]]) -> None:
         super().__init__()
-        self.dim, self.runs = dim, tuple(Run(*run) for run in runs)
+        self.along, self.runs = dim, tuple(Run(*run) for run in runs)
+
+    def take_shard(self, whole: torch.Tensor, mesh: DeviceMesh, axis: int) -> torch.Tensor:
+        if math.prod(mesh.shape[axis + 1 :]) > 1:  # sections are sharded over all axes at once
+            return whole
+        rank = MeshPosition(tuple(mesh.shape), tuple(mesh.get_coordinate() or ())).rank
+        own = [at for run in self.runs if run.shard == rank for at in range(run.start, run.stop)]
+        return whole.index_select(self.along, torch.tensor(own, dtype=torch.int64, device=whole.device))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SectionShard) and (self.dim, self.runs) == (other.dim, other.runs)
+        return isinstance(other, SectionShard) and (self.along, self.runs) == (other.along, other.runs)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     def __hash__(self) -> int:
-        return hash((self.dim, self.runs))
+        return hash((self.along, self.runs))
 
     def __repr__(self) -> str:
-        return f"SectionShard(dim={self.dim})"
+        return f"SectionShard(dim={self.along})"
+
+    __str__ = __repr__
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return SectionShard, (self.dim, [tuple(run) for run in self.runs])
+        return SectionShard, (self.along, [tuple(run) for run in self.runs])
 
 
 torch.serialization.add_safe_globals([SectionShard])
@@ -67,7 +79,7 @@ def with_layout(tensor: DTensor) -> tuple[DTensor, Layout]:
 def _layout_for(spec: DTensorSpec) -> Layout | None:
     sizes, shape = spec.mesh.shape, spec.shape
     axes: list[list[int]] = [[] for _ in shape]
-    runs = {p.dim: p.runs for p in spec.placements if isinstance(p, SectionShard)}
+    runs = {p.along: p.runs for p in spec.placements if isinstance(p, SectionShard)}
     for axis, placement in reversed(list(enumerate(spec.placements))):
         if isinstance(placement, StridedShard):
             later = axes[placement.dim]
@@ -75,7 +87,9 @@ def _layout_for(spec: DTensorSpec) -> Layout | None:
             if placement.split_factor != count or shape[placement.dim] % (count * sizes[axis]):
                 return None
             later.append(axis)
-        elif isinstance(placement, Shard | SectionShard):
+        elif isinstance(placement, SectionShard):
+            axes[placement.along].insert(0, axis)
+        elif isinstance(placement, Shard):
             axes[placement.dim].insert(0, axis)
         elif not placement.is_replicate():
             return None

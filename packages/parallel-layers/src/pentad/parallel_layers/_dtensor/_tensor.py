@@ -15,6 +15,7 @@ from torch.distributed.tensor import DTensor
 from .._torch_compat import (
     DTensorSpec,
     dtensor_from_spec,
+    in_state_dict_broadcast,
     local_tensor,
     spec_of,
     without_subclass_functions,
@@ -84,6 +85,8 @@ class GridTensor(DTensor):
     def to_local(self, **options: Any) -> torch.Tensor:
         """This rank's shard."""
         self.converter.refresh(self)
+        if in_sections(self) and in_state_dict_broadcast():
+            return self  # whose `copy_` takes this rank's sections of the whole
         with without_subclass_functions():
             return super().to_local(**options)
 

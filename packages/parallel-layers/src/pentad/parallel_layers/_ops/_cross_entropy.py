@@ -38,8 +38,10 @@ class _LogSoftmax(torch.autograd.Function):
             largest = logits.amax(-1, keepdim=True)
         else:
             largest = logits.new_full((*logits.shape[:-1], 1), -math.inf)
-        log_p = logits - all_reduce_copy(transport, largest, axes, torch.maximum)
-        log_p -= all_reduce_copy(transport, log_p.exp().sum(-1, keepdim=True), axes).log_()
+        largest = all_reduce_copy(transport, largest, axes, torch.maximum)
+        buffer = (logits - largest).exp_()  # the only tensor of this size that is made
+        total = all_reduce_copy(transport, buffer.sum(-1, keepdim=True), axes)
+        log_p = torch.sub(logits, largest, out=buffer).sub_(total.log_())
         ctx.save_for_backward(log_p)
         ctx.group = transport, axes
         return log_p

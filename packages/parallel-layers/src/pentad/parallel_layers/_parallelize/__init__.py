@@ -5,10 +5,11 @@ from ._describe import Description, describe
 from ._forward import sharded_logits
 from ._materialize import grid_of, materialize
 from ._parallelize import parallelize
+from ._plan import Role, sharding_plan
 from ._safetensors import Weights
 
 __all__ = [
-    "Description",
+    "Description", "Role", "sharding_plan",
     "Weights",
     "allow_accelerate",
     "describe",

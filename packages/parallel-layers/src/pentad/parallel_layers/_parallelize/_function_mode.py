@@ -51,7 +51,7 @@ class ShardedFunctionMode(TorchFunctionMode):
         if func is F.multi_head_attention_forward and scope.in_pair:
             with self:
                 return _MULTI_HEAD_ATTENTION(*args, **kwargs)
-        if not types or not (_has_parameter(args) or _has_parameter(kwargs.values())):
+        if not (_has_parameter(args) or _has_parameter(kwargs.values())):
             if ShardedValue in types or (scope.in_pair and func in _DRAWS):
                 return run(scope, func, args, kwargs)
             return func(*args, **kwargs)

@@ -12,12 +12,13 @@ from torch.distributed.tensor import DTensor
 from .. import _checks
 from .._grid import Grid, context_of
 from .._layers import grid_of_parameters
+from .._torch_compat import root_mesh
 from ._accelerate import refuse_accelerate
 from ._adapters import note_adapters, watch_for_adapters
 from ._forward import runtime_of
 from ._install import install
 from ._materialize import allocate
-from ._plan import plan_for
+from ._plan import sharding_plan
 from ._runtime import Runtime
 from ._safetensors import Weights
 
@@ -71,10 +72,11 @@ def parallelize(
         torch.Size([3, 2])
     """
     _check(model, grid, weights, strict)
-    plan = plan_for(model, grid, tp_plan, gather_logits)
+    context = context_of(grid)
+    alone = grid.mesh is None or root_mesh(grid.mesh).size() == grid.mesh.size()
+    plan = sharding_plan(model, context.mode, tp_plan, gather_logits, alone)
     source = None if weights is None else Weights(Path(weights).expanduser(), model, strict)
     tensors = {**dict(model.named_buffers()), **dict(model.named_parameters())}
-    context = context_of(grid)
     for name, tensor in tensors.items():
         context.consistency.note(
             f"{name} of shape {list(tensor.shape)} in {tensor.dtype}{' on meta' * tensor.is_meta}"

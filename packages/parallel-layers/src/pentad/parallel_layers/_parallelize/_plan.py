@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from .._grid import Grid, context_of
 from .._modules import base_modules, base_of, expert_count, features_of, is_from, is_transposed
 from .._sharding import DimSharding, Layout, Mode, replicated, sectioned
-from .._torch_compat import own_parameters, root_mesh
+from .._torch_compat import own_parameters
 from ._fused import sections_of
 from ._pairs import Pair, PairFinder
 from ._tp_plan import own_hints, read_plan
@@ -75,8 +74,14 @@ class ShardingPlan:
             self.roles[adapter] = Role(kind, base.output, sections=base.sections)
 
 
-def plan_for(model: nn.Module, grid: Grid, tp_plan: Any, gather_logits: bool) -> ShardingPlan:
-    """Plan from `tp_plan`, else from the model's own plan and its structure."""
+def sharding_plan(
+    model: nn.Module, mode: Mode, tp_plan: Any = None, gather_logits: bool = True, alone: bool = True
+) -> ShardingPlan:
+    """Plan from `tp_plan`, else from the model's own plan and its structure.
+
+    Unless the grid is `alone` in its mesh, FSDP2 may come to shard along another axis. It knows only
+    torch's placements, so fused projections are then stored in plain chunks.
+    """
     explicit = tp_plan is not None and tp_plan != "auto"
     styles = read_plan(model, tp_plan) if explicit else own_hints(model)
     head = _head(model, required=not gather_logits)
@@ -86,9 +91,7 @@ def plan_for(model: nn.Module, grid: Grid, tp_plan: Any, gather_logits: bool) ->
         excluded=[head] if head is not None else [],
     )
     finder.visit(model)
-    # FSDP2 may come to shard along a parent mesh, and knows only torch's placements.
-    alone = grid.mesh is None or root_mesh(grid.mesh).size() == grid.mesh.size()
-    planner = _Planner(context_of(grid).mode, finder.pairs, styles if explicit else None, alone)
+    planner = _Planner(mode, finder.pairs, styles if explicit else None, alone)
     for _, module in base_modules(model):
         planner.add(module, is_head=module is head)
     for layer in model.modules():

@@ -90,8 +90,7 @@ def plan(
     for name, size in (sizes if vocab_size is None else sizes | {"vocab_size": vocab_size}).items():
         _checks.positive_int(name, size)
     num_heads, num_kv_heads, _ = _checks.heads(dim, num_heads, num_kv_heads, None)
-    if not (isinstance(dtype, torch.dtype) and dtype.is_floating_point):
-        raise TypeError(f"dtype={dtype!r} is no floating-point dtype; pass one like torch.bfloat16")
+    _checks.floating_dtype("dtype", dtype)
     bandwidth, flops = _checks.positive("bandwidth", bandwidth), _checks.positive("flops", flops)
     latency = _checks.not_negative("latency", latency)
 

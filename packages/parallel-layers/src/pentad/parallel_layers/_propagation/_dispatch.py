@@ -14,6 +14,7 @@ from .._sharding import axes_of, replicated
 from .._torch_compat import (
     disable_torch_function,
     eager,
+    inlined,
     outside_selective_checkpointing,
     storage_id,
     version_of,
@@ -32,6 +33,7 @@ _SIMPLE_RULES: dict[str, _Rule] = {
 }
 _RULES = _SIMPLE_RULES | _pointwise.RULES | _views.RULES | _reductions.RULES
 _RULES |= _linear.RULES | _attention.RULES
+_BACKWARD = inlined(torch.autograd.backward)
 _HOOKS = {"register_hook", "retain_grad"}
 _POINTERS = {"data_ptr", "untyped_storage", "storage"}
 
@@ -151,6 +153,8 @@ def _handler(rules: Mapping[str, _Rule], below_autograd: bool) -> Any:
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if func is torch.autograd.backward:  # as a reentrant checkpoint calls it, on its outputs
+            return _BACKWARD(*args, **kwargs or {})
         values = (t for t in tensors_in((args, kwargs)) if type(t) is ShardedValue)
         if (value := next(values, None)) is None:
             raise TypeError(

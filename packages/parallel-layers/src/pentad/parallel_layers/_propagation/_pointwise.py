@@ -82,7 +82,10 @@ def _dropout(call: Call) -> Any:
     elif type(x) is not ShardedValue:
         return NotImplemented
     else:
-        mask = F.dropout(shard.local.new_ones(x.shape), p)
+        # torch draws in the order of memory, which a transposed input keeps.
+        order = sorted(range(x.ndim), key=lambda dim: -shard.local.stride(dim))
+        ones = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).fill_(1)
+        mask = F.dropout(ones, p)
         dropped = shard.local * call.aligned(mask, shard.layout)
     if not options["inplace"]:
         return call.result(dropped, shard.layout)

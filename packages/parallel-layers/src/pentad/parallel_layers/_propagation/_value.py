@@ -175,6 +175,7 @@ class _Wrap(torch.autograd.Function):
         layout: Layout,
         memory: Memory,
     ) -> torch.Tensor:
+        ctx.set_materialize_grads(False)
         ctx.made = scope, layout, memory.writes, memory.writes.count
         if value is None:
             return _new(scope, LocalShard(local, layout), memory)
@@ -183,7 +184,9 @@ class _Wrap(torch.autograd.Function):
 
     @staticmethod
     @first_order
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, grad: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        if grad is None:  # from a later write, whose history is the shard's
+            return (None,) * 5
         scope, layout, writes, count = ctx.made
         if writes.count != count:
             raise RuntimeError(
