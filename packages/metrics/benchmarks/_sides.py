@@ -1,4 +1,4 @@
-"""What the two benchmarks share."""
+"""What the benchmarks share."""
 
 import torch
 

@@ -60,6 +60,14 @@ def clusters(rng, n):
     return {"preds": 7 * _labels(rng, n, 5) - 9, "target": _labels(rng, n, 3)}
 
 
+def features(rng, n):
+    return {"imgs": _grid(rng, (n, 3), -2, 2), "real": rng.permutation(n) % 2}
+
+
+def pictures(rng, n):
+    return {"img": _grid(rng, (n, 2, 3, 4), 0, 1)}
+
+
 def values(rng, n):
     return {"value": _grid(rng, (n, 2), -8, 8)}
 

@@ -10,7 +10,7 @@ import oracles as o
 import torch
 from data import CLASSES, LABELS
 from optional import distance, sk, stats
-from oracles import classification, detection, segmentation, statistics, text
+from oracles import classification, detection, segmentation, signals, statistics, text
 from subclasses import pinball_loss
 
 import pentad.metrics as pm
@@ -367,6 +367,58 @@ for cls, method in ((pm.CramersV, "cramer"), (pm.TschuprowsT, "tschuprow")):
         "host",
         bias_correction=False,
     )
+
+r_precision = o.over_tie_orders(lambda y, _: y[: y.sum()].mean())
+add(pm.RetrievalRPrecision, data.queries(), r_precision)
+fall_out = o.over_tie_orders(lambda y, k: y[:k].sum() / y.sum())
+add(
+    pm.RetrievalFallOut,
+    data.queries(),
+    lambda preds, target, *rest: fall_out(preds, 1 - target, *rest),
+    top_k=2,
+    empty_target_action="pos",
+)
+partial_area = o.by_query(lambda y, s, _: 0 if y.all() else sk.roc_auc_score(y, s, max_fpr=0.6))
+add(pm.RetrievalAUROC, data.queries(), partial_area, max_fpr=0.6)
+
+for cls, shape, decibels, options in (
+    (pm.SignalNoiseRatio, (8,), signals.ratio(), {}),
+    (pm.ScaleInvariantSignalDistortionRatio, (8,), signals.ratio(True), {}),
+    (pm.ScaleInvariantSignalNoiseRatio, (8,), signals.ratio(True, True), {}),
+    (
+        pm.SourceAggregatedSignalDistortionRatio,
+        (2, 4),
+        signals.ratio(True, True),
+        {"zero_mean": True},
+    ),
+):
+    add(cls, data.reals(*shape), signals.mean_where_defined(decibels), **options)
+add(
+    pm.PermutationInvariantTraining,
+    data.reals(3, 4),
+    signals.mean_where_defined(signals.best_order),
+    "host",
+    metric_func=pm.functional.signal_noise_ratio,
+)
+add(pm.TotalVariation, data.pictures, signals.total_variation, reduction="sum")
+add(
+    pm.MultiScaleStructuralSimilarityIndexMeasure,
+    data.reals(2, 7, 8, low=0, high=1),
+    statistics.by_row(signals.two_scales),
+    data_range=1,
+    gaussian_kernel=False,
+    kernel_size=3,
+    betas=(0.4, 0.6),
+    normalize="simple",
+)
+add(
+    pm.FrechetInceptionDistance,
+    data.features,
+    signals.of_two_samples(signals.frechet),
+    "host counts",
+)
+mmd = signals.of_two_samples(signals.squared_mmd)
+add(pm.KernelInceptionDistance, data.features, mmd, "host counts grows", subsets=2)
 
 
 def tensors(batch, device="cpu"):

@@ -25,6 +25,8 @@ numeric_cases = [c for c in CASES if c.is_numeric]
 
 def test_every_metric_is_registered_and_has_a_function():
     others = {"Metric", "TensorMetric", "NumpyMetric", "MetricCollection", "Sliced", "Bootstrap"}
+    others |= {"ClasswiseWrapper", "MultioutputWrapper", "MultitaskWrapper", "PairedBootstrap"}
+    others |= {"MinMaxMetric", "Running"}
     classes = [getattr(pm, name) for name in pm.__all__ if name not in others]
     catalogue = {c for c in classes if inspect.isclass(c) and issubclass(c, pm.Metric)}
     assert catalogue == {case.cls for case in CASES}

@@ -21,6 +21,10 @@ def jobs():
     built = [(case.build(), case.draw(rng, 11)) for case in CASES]
     batch = data.values(rng, 11)
     built.append((pm.Sliced(pm.MeanMetric()), batch | {"groups": np.arange(11) // 4}))
+    both = {"a": batch["value"], "b": rng.random((11, 2))}
+    built.append((pm.PairedBootstrap(pm.MeanMetric(), 20), both))
+    built.append((pm.MultioutputWrapper(pm.MeanSquaredError(), 2), data.reals(2)(rng, 11)))
+    built.append((pm.MetricCollection([pm.Running(pm.MeanMetric(), 2)]), batch))
     return [*built, (pm.Bootstrap(pm.MeanMetric(), 20), batch)]
 
 

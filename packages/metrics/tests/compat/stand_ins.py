@@ -13,7 +13,11 @@ from oracles.detection import overlap
 
 _KINDS = {"iou": "", "giou": "generalized_", "diou": "distance_", "ciou": "complete_"}
 #: Names that TorchMetrics exports only beside those libraries, each with its module.
-GATED = {"MeanAveragePrecision": "mean_ap"}
+GATED = {
+    "MeanAveragePrecision": "mean_ap",
+    "FrechetInceptionDistance": "fid",
+    "KernelInceptionDistance": "kid",
+}
 for kind, word in _KINDS.items():
     GATED[f"{word[:-1].capitalize()}IntersectionOverUnion"] = kind
     GATED[f"{word}intersection_over_union"] = kind

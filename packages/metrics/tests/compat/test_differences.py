@@ -8,7 +8,9 @@ import pytest
 import stand_ins
 import torch
 from torch import tensor as t
-from twins import find, libraries
+from twins import Pooled, find, images, libraries
+
+from pentad.metrics import compat
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
 BOX = {"boxes": t([[0.0, 0, 4, 4]]), "labels": t([1]), "scores": t([1.0])}
@@ -165,6 +167,9 @@ OTHERS = [
     "plots",
     "COCO's extras",
     "direction",
+    "feature extractors",
+    "wrappers keep their batches",
+    "an undefined epoch",
 ]
 
 
@@ -271,6 +276,47 @@ def test_directions():
         True,
         False,
     ]
+
+
+def test_feature_extractors():
+    ours, theirs = (find(x, "image.KernelInceptionDistance")(Pooled(), 2, 6) for x in libraries())
+    for metric in (ours, theirs):
+        metric.update(images()[0], True), metric.update(images()[0][:5], False)
+    with pytest.raises(ValueError, match="subset_size"):
+        theirs.compute()
+    assert ours.clone().compute() == ours.compute()
+    with pytest.raises(ValueError, match="Inception"):
+        find(libraries()[0], "image.FrechetInceptionDistance")()
+
+
+def test_wrappers_keep_their_batches():
+    def total(library):
+        metric = find(library, "MinMaxMetric")(find(library, "SumMetric")())
+        metric(1.0), metric(2.0)
+        return metric.compute()["raw"]
+
+    assert list(map(total, libraries())) == [3, 2]
+    for name, expected in (("CatMetric", [2, 3]), ("MaxMetric", 3)):
+        recent = find(libraries()[0], "wrappers.Running")(find(libraries()[0], name)(), 2)
+        recent(9.0), recent(2.0), recent(3.0)
+        assert recent.compute().tolist() == expected
+
+
+def test_an_undefined_epoch():
+    def best(library):
+        tracker = find(library, "MetricTracker")(find(library, "MeanSquaredError")())
+        tracker.increment(), tracker.increment()
+        tracker.update(t([1.0]), t([0.0]))
+        return tracker.best_metric(return_step=True)[1]
+
+    assert list(map(best, libraries())) == [1, 0]
+
+
+@pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside the package")
+def test_what_the_manual_lists_as_missing_is():
+    section = PAGE.read_text().partition("## What is missing")[2].partition("\n## ")[0]
+    names = re.findall(r"`([A-Z]\w+)`", section)
+    assert names and not [name for name in names if hasattr(compat, name)]
 
 
 @pytest.mark.skipif(not PAGE.exists(), reason="the manual is not beside the package")

@@ -8,7 +8,18 @@ import re
 import pytest
 import stand_ins
 import torch
-from twins import TWINS, assert_same, find, libraries, two_by_two
+from twins import (
+    GENERATIVE,
+    TWINS,
+    Pooled,
+    assert_same,
+    find,
+    gap,
+    images,
+    libraries,
+    sources,
+    two_by_two,
+)
 
 from pentad.metrics import compat
 from pentad.metrics.compat._modules import ROOT
@@ -59,8 +70,33 @@ def test_batches_give_what_torchmetrics_gives_for_all_the_data_at_once(twin):
         assert_same(*(function(*batch, **options) for function in functions))
 
 
+@pytest.mark.parametrize("path", GENERATIVE)
+def test_distances_between_features_are_torchmetrics(path):
+    def program(library):
+        metric = find(library, path)(Pooled(), **GENERATIVE[path], reset_real_features=False)
+        metric.update(real, real=True), metric.update(real, real=False)
+        metric.reset()
+        metric.update(fake[:5] * 2, False), metric.update(fake[5:], False)
+        return metric.compute()
+
+    real, fake = images()
+    assert_same(*map(program, libraries()))
+
+
+def test_the_best_permutation_is_torchmetrics():
+    def program(library):
+        functions = find(library, "functional.audio")
+        scores, order = functions.permutation_invariant_training(preds, target, gap, power=2)
+        return scores, order, functions.pit_permutate(preds, order)
+
+    preds, target = sources()
+    assert_same(*map(program, libraries()))
+
+
 def test_every_class_is_compared():
-    assert {twin.path for twin in TWINS} == set(CLASSES)
+    assert {twin.path for twin in TWINS} | set(GENERATIVE) | {
+        f"aggregation.{name}" for name in ("RunningMean", "RunningSum", "CatMetric")
+    } == set(CLASSES)
 
 
 def described(function):

@@ -546,3 +546,68 @@ for name in compat.nominal.__all__:
     add(f"nominal.{name}", [clusters], num_classes=[C], **own)
     add(f"nominal.{name}", [missing_labels], num_classes=[C], nan_strategy=["replace", "drop"])
 add("nominal.CramersV", [two_by_two], num_classes=[2])
+
+ACTIONS = {"empty_target_action": ["neg", "pos", "skip"]}
+add("retrieval.RetrievalRPrecision", [queries], **ACTIONS)
+add("retrieval.RetrievalFallOut", [queries], top_k=[None, 2], **ACTIONS)
+add("retrieval.RetrievalAUROC", [queries], top_k=[None, 3], max_fpr=[None, 0.4])
+
+
+def sources():
+    target = torch.randn(8, 3, 20) + 1
+    return target + torch.randn_like(target), target
+
+
+def spectra():
+    return tuple(torch.complex(x, x.flip(1)) for x in sources())
+
+
+def crowd():
+    return tuple(torch.randn(2, 6, 8, 4))
+
+
+def gap(preds, target, power=1):
+    return (preds - target).abs().pow(power).flatten(1).mean(1)
+
+
+for name in ("SignalNoise", "ScaleInvariantSignalDistortion"):
+    add(f"audio.{name}Ratio", [sources], zero_mean=FLAG)
+add("audio.ScaleInvariantSignalNoiseRatio", [sources])
+add("audio.ComplexScaleInvariantSignalNoiseRatio", [spectra], zero_mean=FLAG)
+add("audio.SourceAggregatedSignalDistortionRatio", [sources], scale_invariant=FLAG, zero_mean=FLAG)
+add(
+    "audio.PermutationInvariantTraining",
+    [sources],
+    metric_func=[gap],
+    mode=["speaker-wise", "permutation-wise"],
+    eval_func=["max", "min"],
+    power=[2],
+)
+add("audio.PermutationInvariantTraining", [crowd], metric_func=[gap], eval_func=["min"])
+
+
+def pictures():
+    return images()[:1]
+
+
+def larger_images():
+    return tuple(x.repeat(1, 1, 2, 2)[..., 1:, :] for x in images())
+
+
+class Pooled(torch.nn.Module):
+    __name__, num_features = "pooled", 2
+
+    def forward(self, images):
+        return images.mean((2, 3))
+
+
+add("image.TotalVariation", [pictures], reduction=["sum", "mean", None])
+MULTISCALE = "image.MultiScaleStructuralSimilarityIndexMeasure"
+two = {"betas": [(0.4, 0.6)]}
+add(MULTISCALE, [larger_images], **two, data_range=[None, (0.1, 0.8)], reduction=REDUCTIONS)
+add(MULTISCALE, [larger_images], **two, gaussian_kernel=[False], normalize=["simple", None])
+#: Each of these takes a flag for the whole batch, so it has a test of its own.
+GENERATIVE = {
+    "image.FrechetInceptionDistance": {},
+    "image.KernelInceptionDistance": {"subsets": 3, "subset_size": 8, "degree": 2, "gamma": 3.0},
+}

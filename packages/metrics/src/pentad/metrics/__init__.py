@@ -3,6 +3,13 @@
 from pentad.metrics import _legacy
 from pentad.metrics import functional as functional
 from pentad.metrics._aggregation._reductions import MaxMetric, MeanMetric, MinMetric, SumMetric
+from pentad.metrics._audio._permutations import PermutationInvariantTraining
+from pentad.metrics._audio._ratios import (
+    ScaleInvariantSignalDistortionRatio,
+    ScaleInvariantSignalNoiseRatio,
+    SignalNoiseRatio,
+    SourceAggregatedSignalDistortionRatio,
+)
 from pentad.metrics._classification._labels._accuracy import Accuracy, HammingDistance
 from pentad.metrics._classification._labels._agreement import CohenKappa, MatthewsCorrCoef
 from pentad.metrics._classification._labels._confusion_matrix import ConfusionMatrix
@@ -67,8 +74,11 @@ from pentad.metrics._detection._iou import (
 )
 from pentad.metrics._detection._mean_ap import MeanAveragePrecision
 from pentad.metrics._detection._panoptic import ModifiedPanopticQuality, PanopticQuality
+from pentad.metrics._image._generative import FrechetInceptionDistance, KernelInceptionDistance
+from pentad.metrics._image._multiscale import MultiScaleStructuralSimilarityIndexMeasure
 from pentad.metrics._image._psnr import PeakSignalNoiseRatio
 from pentad.metrics._image._ssim import StructuralSimilarityIndexMeasure
+from pentad.metrics._image._total_variation import TotalVariation
 from pentad.metrics._integrations._hf_trainer import for_trainer
 from pentad.metrics._integrations._lightning import for_lightning
 from pentad.metrics._integrations._sampler import EvalSampler
@@ -102,6 +112,7 @@ from pentad.metrics._regression._relative_errors import (
     RelativeSquaredError,
 )
 from pentad.metrics._retrieval._group_auc import GroupAUC
+from pentad.metrics._retrieval._negatives import RetrievalAUROC, RetrievalFallOut
 from pentad.metrics._retrieval._top_k import (
     RetrievalHitRate,
     RetrievalMAP,
@@ -109,6 +120,7 @@ from pentad.metrics._retrieval._top_k import (
     RetrievalNormalizedDCG,
     RetrievalPrecision,
     RetrievalRecall,
+    RetrievalRPrecision,
 )
 from pentad.metrics._segmentation._overlaps import GeneralizedDiceScore, MeanDice, MeanIoU
 from pentad.metrics._segmentation._surfaces import AverageSurfaceDistance, HausdorffDistance
@@ -128,6 +140,9 @@ from pentad.metrics._text._word_measures import (
 )
 from pentad.metrics._wrappers._bootstrap import Bootstrap
 from pentad.metrics._wrappers._collection import MetricCollection
+from pentad.metrics._wrappers._history import MetricTracker, MinMaxMetric, Running
+from pentad.metrics._wrappers._paired import PairedBootstrap, compare
+from pentad.metrics._wrappers._routing import ClasswiseWrapper, MultioutputWrapper, MultitaskWrapper
 from pentad.metrics._wrappers._sliced import Sliced
 
 __all__ = [
@@ -147,6 +162,7 @@ __all__ = [
     "CHRFScore",
     "CalibrationError",
     "CharErrorRate",
+    "ClasswiseWrapper",
     "CohenKappa",
     "CompleteIntersectionOverUnion",
     "CompletenessScore",
@@ -167,6 +183,7 @@ __all__ = [
     "F1Score",
     "FBetaScore",
     "FowlkesMallowsIndex",
+    "FrechetInceptionDistance",
     "GeneralizedDiceScore",
     "GeneralizedIntersectionOverUnion",
     "GroupAUC",
@@ -179,6 +196,7 @@ __all__ = [
     "JensenShannonDivergence",
     "KLDivergence",
     "KendallRankCorrCoef",
+    "KernelInceptionDistance",
     "LogCoshError",
     "LogLoss",
     "MatchErrorRate",
@@ -193,22 +211,29 @@ __all__ = [
     "MeanSquaredError",
     "Metric",
     "MetricCollection",
+    "MetricTracker",
+    "MinMaxMetric",
     "MinMetric",
     "MinkowskiDistance",
     "ModifiedPanopticQuality",
+    "MultiScaleStructuralSimilarityIndexMeasure",
     "MultilabelCoverageError",
     "MultilabelRankingAveragePrecision",
     "MultilabelRankingLoss",
+    "MultioutputWrapper",
+    "MultitaskWrapper",
     "MutualInfoScore",
     "NegativePredictiveValue",
     "NormalizedEntropy",
     "NormalizedMutualInfoScore",
     "NormalizedRootMeanSquaredError",
     "NumpyMetric",
+    "PairedBootstrap",
     "PanopticQuality",
     "PeakSignalNoiseRatio",
     "PearsonCorrCoef",
     "PearsonsContingencyCoefficient",
+    "PermutationInvariantTraining",
     "Perplexity",
     "PinballLoss",
     "Precision",
@@ -220,18 +245,26 @@ __all__ = [
     "Recall",
     "RecallAtFixedPrecision",
     "RelativeSquaredError",
+    "RetrievalAUROC",
+    "RetrievalFallOut",
     "RetrievalHitRate",
     "RetrievalMAP",
     "RetrievalMRR",
     "RetrievalNormalizedDCG",
     "RetrievalPrecision",
+    "RetrievalRPrecision",
     "RetrievalRecall",
     "RootMeanSquaredError",
     "RootMeanSquaredLogError",
+    "Running",
     "SQuAD",
+    "ScaleInvariantSignalDistortionRatio",
+    "ScaleInvariantSignalNoiseRatio",
     "SensitivityAtSpecificity",
+    "SignalNoiseRatio",
     "SklearnMetric",
     "Sliced",
+    "SourceAggregatedSignalDistortionRatio",
     "SpearmanCorrCoef",
     "Specificity",
     "SpecificityAtSensitivity",
@@ -241,6 +274,7 @@ __all__ = [
     "SymmetricMeanAbsolutePercentageError",
     "TensorMetric",
     "TheilsU",
+    "TotalVariation",
     "TranslationEditRate",
     "TschuprowsT",
     "TweedieDevianceScore",
@@ -250,6 +284,7 @@ __all__ = [
     "WordErrorRate",
     "WordInfoLost",
     "WordInfoPreserved",
+    "compare",
     "for_lightning",
     "for_trainer",
 ]

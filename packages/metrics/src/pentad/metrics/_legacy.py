@@ -46,7 +46,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "_classification._scores._auc:AUROC": {"_one_vs_one": False},
     "_classification._scores._curves:_Curve": {"_drops": False},
     "_aggregation._reductions:_Reduction": {"_nan_strategy": "error"},
-    "_retrieval._top_k:_RetrievalMetric": {"_aggregation": "mean"},
+    "_retrieval._top_k:RetrievalMetric": {"_aggregation": "mean"},
     "_statistics._reduction:ReducedMetric": {"_reduction": "elementwise_mean"},
     "_text._perplexity:Perplexity": {"_shift": None},
     "_text._bleu:BLEUScore": {"_layout": None},

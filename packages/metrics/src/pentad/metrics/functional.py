@@ -10,6 +10,13 @@ Examples:
 """
 
 from pentad.metrics._aggregation._reductions import max_metric, mean_metric, min_metric, sum_metric
+from pentad.metrics._audio._permutations import permutation_invariant_training
+from pentad.metrics._audio._ratios import (
+    scale_invariant_signal_distortion_ratio,
+    scale_invariant_signal_noise_ratio,
+    signal_noise_ratio,
+    source_aggregated_signal_distortion_ratio,
+)
 from pentad.metrics._classification._labels._accuracy import accuracy, hamming_distance
 from pentad.metrics._classification._labels._agreement import cohen_kappa, matthews_corrcoef
 from pentad.metrics._classification._labels._confusion_matrix import confusion_matrix
@@ -74,8 +81,11 @@ from pentad.metrics._detection._iou import (
 )
 from pentad.metrics._detection._mean_ap import mean_average_precision
 from pentad.metrics._detection._panoptic import modified_panoptic_quality, panoptic_quality
+from pentad.metrics._image._generative import frechet_inception_distance, kernel_inception_distance
+from pentad.metrics._image._multiscale import multiscale_structural_similarity_index_measure
 from pentad.metrics._image._psnr import peak_signal_noise_ratio
 from pentad.metrics._image._ssim import structural_similarity_index_measure
+from pentad.metrics._image._total_variation import total_variation
 from pentad.metrics._integrations._sklearn import sklearn_metric
 from pentad.metrics._regression._concordance import concordance_corrcoef, kendall_rank_corrcoef
 from pentad.metrics._regression._correlation import pearson_corrcoef, spearman_corrcoef
@@ -106,12 +116,14 @@ from pentad.metrics._regression._relative_errors import (
     relative_squared_error,
 )
 from pentad.metrics._retrieval._group_auc import group_auc
+from pentad.metrics._retrieval._negatives import retrieval_auroc, retrieval_fall_out
 from pentad.metrics._retrieval._top_k import (
     retrieval_hit_rate,
     retrieval_map,
     retrieval_mrr,
     retrieval_normalized_dcg,
     retrieval_precision,
+    retrieval_r_precision,
     retrieval_recall,
 )
 from pentad.metrics._segmentation._overlaps import generalized_dice_score, mean_dice, mean_iou
@@ -169,6 +181,7 @@ __all__ = [
     "f1_score",
     "fbeta_score",
     "fowlkes_mallows_index",
+    "frechet_inception_distance",
     "generalized_dice_score",
     "generalized_intersection_over_union",
     "group_auc",
@@ -180,6 +193,7 @@ __all__ = [
     "jaccard_index",
     "jensen_shannon_divergence",
     "kendall_rank_corrcoef",
+    "kernel_inception_distance",
     "kl_divergence",
     "log_cosh_error",
     "log_loss",
@@ -199,6 +213,7 @@ __all__ = [
     "multilabel_coverage_error",
     "multilabel_ranking_average_precision",
     "multilabel_ranking_loss",
+    "multiscale_structural_similarity_index_measure",
     "mutual_info_score",
     "negative_predictive_value",
     "normalized_entropy",
@@ -208,6 +223,7 @@ __all__ = [
     "peak_signal_noise_ratio",
     "pearson_corrcoef",
     "pearsons_contingency_coefficient",
+    "permutation_invariant_training",
     "perplexity",
     "pinball_loss",
     "precision",
@@ -218,20 +234,27 @@ __all__ = [
     "recall",
     "recall_at_fixed_precision",
     "relative_squared_error",
+    "retrieval_auroc",
     "retrieval_average_precision",
+    "retrieval_fall_out",
     "retrieval_hit_rate",
     "retrieval_map",
     "retrieval_mrr",
     "retrieval_normalized_dcg",
     "retrieval_precision",
+    "retrieval_r_precision",
     "retrieval_recall",
     "retrieval_reciprocal_rank",
     "roc",
     "root_mean_squared_error",
     "root_mean_squared_log_error",
     "rouge_score",
+    "scale_invariant_signal_distortion_ratio",
+    "scale_invariant_signal_noise_ratio",
     "sensitivity_at_specificity",
+    "signal_noise_ratio",
     "sklearn_metric",
+    "source_aggregated_signal_distortion_ratio",
     "spearman_corrcoef",
     "specificity",
     "specificity_at_sensitivity",
@@ -241,6 +264,7 @@ __all__ = [
     "sum_metric",
     "symmetric_mean_absolute_percentage_error",
     "theils_u",
+    "total_variation",
     "translation_edit_rate",
     "tschuprows_t",
     "tweedie_deviance_score",

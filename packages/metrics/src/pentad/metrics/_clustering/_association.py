@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import numbers
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
+import torch
 from torch import Tensor
 
 from pentad.metrics._clustering._contingency import Contingency, ContingencyMetric
@@ -37,8 +38,8 @@ class _Association(ContingencyMetric):
         self._key += (self._classes, nan_strategy, nan_replace_value)
 
     def _labels(self, preds: Data, target: Data) -> tuple[Tensor, Tensor]:
-        sides = (_inputs.identifiers(*x) for x in (("preds", preds), ("target", target)))
-        return _inputs.pair(*map(_best_class, sides))
+        given, true = _inputs.identifiers("preds", preds), _inputs.identifiers("target", target)
+        return _inputs.pair(_best_class(given), _best_class(true))
 
     def _filled(self, batch: Batch) -> Batch:
         preds, target, weight = batch
@@ -50,10 +51,13 @@ class _Association(ContingencyMetric):
             preds, target = (
                 x.nan_to_num(filling) if x.is_floating_point() else x for x in (preds, target)
             )
-        if self.validate and self._classes and target.numel():
-            _inputs.check_labels("preds", preds, self._classes)
-            _inputs.check_labels("target", target, self._classes)
         return Batch(preds, target, weight)
+
+    def _span(self, name: str, labels: Any) -> range:
+        span = super()._span(name, labels)
+        if self.validate and self._classes and (span.start < 0 or span.stop > self._classes):
+            _inputs.check_labels(name, torch.from_numpy(labels), self._classes)
+        return span
 
 
 def _best_class(values: Tensor) -> Tensor:

@@ -24,6 +24,7 @@ class Contingency:
     """
 
     def __init__(self, keys: Any, sums: Any) -> None:
+        keys, sums = keys[sums != 0], sums[sums != 0]
         self.row, self.column = (np.unique(x, return_inverse=True)[1] for x in keys.T)
         self.cells = sums.astype(np.float64)
         self.rows, self.columns = (np.bincount(x, self.cells) for x in (self.row, self.column))
@@ -89,17 +90,27 @@ class ContingencyMetric(CatalogueMetric):
         preds, target, weight = self._filled(
             real_pair(*self._labels(preds, target), weight, self.validate)
         )
-        sides = [
-            _pytree.to_array(_inputs.whole(*x)).ravel()
-            for x in (("target", target), ("preds", preds))
-        ]
-        keys, shares = np.stack(sides).T, None
+        true = _inputs.whole("target", target).numpy(force=True).ravel()
+        given, shares = _inputs.whole("preds", preds).numpy(force=True).ravel(), None
         if weight is not None:
             shares = _pytree.to_array(weight).ravel()
             if self._needs_counts():
                 _inputs.check_counts(self.name, weight)
-            keys, shares = keys[shares != 0], shares[shares != 0]
-        return _sparse.keep(_sparse.tabulate(keys, shares)) if len(keys) else ()
+            true, given, shares = (x[shares != 0] for x in (true, given, shares))
+        if not len(true):
+            return ()
+        rows, columns = self._span("target", true), self._span("preds", given)
+        width = columns.stop - columns.start
+        if (size := (rows.stop - rows.start) * width) > len(true):
+            return _sparse.keep(_sparse.tabulate(np.stack([true, given]).T, shares))
+        # A table of no more cells than samples is counted whole, which needs no sorting.
+        cells = (true - rows.start) * width + (given - columns.start)
+        return _sparse.keep(
+            _sparse.Table(_sparse.grid(rows, columns), np.bincount(cells, shares, size))
+        )
+
+    def _span(self, name: str, labels: Any) -> range:
+        return range(int(labels.min()), int(labels.max()) + 1)
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
         return _sparse.merge(a, b)

@@ -149,7 +149,7 @@ class Metric(DeviceDtypeModule, abc.ABC):
     @eager
     def value(self) -> Any:
         """The value of all batches on all ranks. Every rank must call it; it changes nothing."""
-        return self._value_of_parts(self._all_ranks_parts())
+        return self._read()
 
     @property
     @eager
@@ -157,7 +157,7 @@ class Metric(DeviceDtypeModule, abc.ABC):
         """`value()`, after which the metric starts afresh."""
         before = self._running_total.parts
         try:
-            return self._value_of_parts(self._all_ranks_parts(), self.reset)
+            return self._read(self.reset)
         except BaseException:
             self._running_total.replace(before)
             raise
@@ -267,6 +267,14 @@ class Metric(DeviceDtypeModule, abc.ABC):
             raise
         finally:
             self.__dict__["_activity"] = "read"
+
+    def _read(self, between: Callable[[], None] | None = None) -> Any:
+        value = self._value_of_parts(self._all_ranks_parts(), between)
+        self._note_read(value)
+        return value
+
+    def _note_read(self, value: Any) -> None:
+        """Is told the value of each read, in a collection too, and never that of a call."""
 
     def _all_ranks_parts(self) -> Parts:
         if not self.sync_on_compute:

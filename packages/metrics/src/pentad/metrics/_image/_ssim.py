@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -102,7 +103,7 @@ class StructuralSimilarityIndexMeasure(ReducedMetric):
         preds, target = _inputs.pair(preds, target)
         if not target.numel():
             return ()
-        least = self._size // 2 + 1 if self._like_torchmetrics else self._size
+        least = self._least_side()
         if preds.dim() not in (4, 5) or min(preds.shape[2:]) < least:
             raise ValueError(
                 f"preds has shape {tuple(preds.shape)}, but must have (N, C, H, W) or "
@@ -114,10 +115,17 @@ class StructuralSimilarityIndexMeasure(ReducedMetric):
             if self.validate:
                 _inputs.check_finite(preds=preds, target=target)
             return (tuple(x if x is None else x.clone() for x in (preds, target, weight)),)
-        values = self._each_image(preds, target, 1.0)
+        values = self._each_image(preds, target)
         if self.validate and not math.isfinite(values.sum()):
             _inputs.check_finite(preds=preds, target=target)
         return self._reduced(values, weight)
+
+    def _least_side(self) -> int:
+        return self._size // 2 + 1 if self._like_torchmetrics else self._size
+
+    def _ranges(self, images: Tensor) -> list[list[float]]:
+        """The least and the greatest value, for each scale."""
+        return [[float(end) for end in images.aminmax()]]
 
     def _keeps_images(self) -> bool:
         return bool(self._key[0] == "images")
@@ -135,29 +143,33 @@ class StructuralSimilarityIndexMeasure(ReducedMetric):
         if not self._keeps_images():
             return super()._evaluate(statistics)
         ends = [
-            [float(end) for x in (a, b) for end in (x if w is None else x[w != 0]).aminmax()]
+            [self._ranges(x if w is None else x[w != 0]) for x in (a, b)]
             for a, b, w in statistics
             if w is None or w.any()
         ]
         if not ends:
             return self._without_samples()
-        width = (np.max(ends, 0)[1::2] - np.min(ends, 0)[::2]).max()
-        each = [self._reduced(self._each_image(a, b, width), w) for a, b, w in statistics]
+        widths = (np.max(ends, 0)[..., 1] - np.min(ends, 0)[..., 0]).max(0).tolist()
+        each = [self._reduced(self._each_image(a, b, widths), w) for a, b, w in statistics]
         return super()._evaluate(functools.reduce(super()._merge, each))
 
-    def _each_image(self, preds: Tensor, target: Tensor, width: float) -> Tensor:
+    def _each_image(self, preds: Tensor, target: Tensor, widths: Sequence[float] = ()) -> Tensor:
+        return self._at_one_scale(preds, target, widths[0] if widths else 1.0, luminance=True)
+
+    def _at_one_scale(self, preds: Tensor, target: Tensor, width: float, luminance: bool) -> Tensor:
         first, second = preds.flatten(0, 1), target.flatten(0, 1)
         planes = max(1, (_CPU_BLOCK if preds.is_cpu else _ACCELERATOR_BLOCK) // first[0].numel())
         chunks = zip(first.split(planes), second.split(planes), strict=True)
-        means = torch.cat([self._similarity(a, b, width) for a, b in chunks])
+        means = torch.cat([self._similarity(a, b, width, luminance) for a, b in chunks])
         return means.reshape(len(preds), -1).mean(1)
 
-    def _similarity(self, a: Tensor, b: Tensor, width: float) -> Tensor:
+    def _similarity(self, a: Tensor, b: Tensor, width: float, luminance: bool) -> Tensor:
         """The mean of each plane. In terms of `a + b` and `a - b`, it takes four filters.
 
-        `width` is the data's range, as a multiple of that in the constants.
+        `width` is the data's range, as a multiple of that in the constants. Without `luminance`, it
+        is the term of contrast and structure alone.
         """
-        if self._like_torchmetrics:  # It has a window at every pixel, over reflected borders.
+        if self._like_torchmetrics and luminance:  # It has a window at every pixel, by reflection.
             borders = [self._size // 2] * 2 * (a.dim() - 1)
             a, b = (F.pad(x.double(), borders, "reflect") for x in (a, b))
         planes, *outer, side = a.shape
@@ -189,12 +201,13 @@ class StructuralSimilarityIndexMeasure(ReducedMetric):
         total_variance.sub_(total.mul_(total))
         gap_variance.sub_(gap.mul_(gap))
         scale = 1 - self._size ** -(a.dim() - 1) if self._unbiased else 1
-        total += 2 * self._constants[0] * width**2
         total_variance += 2 * self._constants[1] * width**2 * scale
-        above = torch.sub(total, gap, out=maps[: total.numel()].view(total.shape))
-        above /= total.add_(gap)
-        above *= torch.sub(total_variance, gap_variance, out=total)
+        above = torch.sub(total_variance, gap_variance, out=maps[: total.numel()].view(total.shape))
         above /= total_variance.add_(gap_variance)
+        if luminance:
+            total += 2 * self._constants[0] * width**2
+            above *= torch.sub(total, gap, out=gap_variance)
+            above /= total.add_(gap)
         return above.mean(0).view(-1, planes).mean(0)
 
 

@@ -15,6 +15,7 @@ from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._statistics import _samples, _weighted_sums
+from pentad.metrics._statistics._blockwise import has_short_rows
 
 Reduction = Literal["sum", "mean", "none"] | None
 
@@ -25,9 +26,14 @@ def _normalize(vectors: Tensor) -> Tensor:
 
 
 def _cosines(a: Tensor, b: Tensor) -> Tensor:
-    x, y = a.to(torch.float64, copy=True), b.double()
+    x, y = a.double(), b.double()
+    if has_short_rows(x):
+        with np.errstate(all="ignore"):
+            u, v = x.numpy(), y.numpy()
+            sizes = np.sqrt(np.vecdot(u, u)) * np.sqrt(np.vecdot(v, v))
+            return torch.from_numpy(np.vecdot(u, v) / np.maximum(sizes, sys.float_info.min))
     lengths = torch.linalg.vector_norm(x, 2, -1).mul_(torch.linalg.vector_norm(y, 2, -1))
-    return x.mul_(y).sum(-1).div_(lengths.clamp_min_(sys.float_info.min))
+    return (x * y).sum(-1).div_(lengths.clamp_min_(sys.float_info.min))
 
 
 class CosineSimilarity(CatalogueMetric):

@@ -31,8 +31,9 @@ class SymmetricMeanAbsolutePercentageError(MeanAbsolutePercentageError):
     _statistics = "symmetric relative error"
 
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
-        a, b = preds.double(), target.double()
-        return (a - b).abs_().div_(a.abs().add_(b.abs()).clamp_min_(self._floor())).mul_(2)
+        a, b = preds.to(torch.float64, copy=True), target.to(torch.float64, copy=True)
+        gaps = (a - b).abs_()
+        return gaps.add_(gaps).div_(a.abs_().add_(b.abs_()).clamp_min_(self._floor()))
 
 
 class WeightedMeanAbsolutePercentageError(CatalogueMetric):
@@ -53,13 +54,14 @@ class WeightedMeanAbsolutePercentageError(CatalogueMetric):
         preds, target, weight = real_pair(preds, target, weight, self.validate)
         if not target.numel():
             return ()
-        true = target.double()
-        sums = [
-            _weighted_sums.total(x, weight)[0] for x in ((preds.double() - true).abs_(), true.abs())
-        ]
-        if self.validate and not math.isfinite(sums[0]):
+        true = target.to(torch.float64, copy=True)
+        errors, true = (preds.double() - true).abs_(), true.abs_()
+        sums = _weighted_sums.total(errors, weight)[0], _weighted_sums.total(true, weight)[0]
+        if not self.validate:
+            return sums
+        if not math.isfinite(total := float(sums[0])):
             _inputs.check_finite(preds=preds, target=target)
-        return tuple(sums)
+        return total, float(sums[1])
 
     def _value(self, *statistics: Any) -> Any:
         errors, scale = statistics

@@ -14,7 +14,7 @@ from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._regression._cosine_similarity import Reduction
 from pentad.metrics._statistics import _weighted_sums
-from pentad.metrics._statistics._blockwise import difference
+from pentad.metrics._statistics._blockwise import difference, log_
 from pentad.metrics._statistics._reduction import ReducedMetric
 
 
@@ -47,10 +47,9 @@ class KLDivergence(ReducedMetric):
         if p.dim() != 2:
             raise ValueError(f"p has shape {tuple(p.shape)}, but must have (N, D)")
         weight = _inputs.weights(weight, p.shape[:1], p, self.validate)
-        sides = [
-            x.double() if weight is None else x.double().masked_fill(weight[:, None] == 0, 1)
-            for x in (p, q)
-        ]
+        sides = [x.to(torch.float64, copy=True) for x in (p, q)]
+        if weight is not None:
+            sides = [x.masked_fill_(weight[:, None] == 0, 1) for x in sides]
         if not self._is_log:
             sides = [self._normalized(name, x) for name, x in zip("pq", sides, strict=True)]
         elif self.validate:
@@ -62,15 +61,15 @@ class KLDivergence(ReducedMetric):
         sums = rows.sum(1, keepdim=True)
         if self.validate:
             low, high = _inputs.min_max(name, sums)
-            if rows.min() < 0 or low <= 0 or high == math.inf:
+            if rows.amin() < 0 or low <= 0 or high == math.inf:
                 raise ValueError(
                     f"{name} has a row that is no distribution: it is negative, infinite or all 0. "
                     "For log-probabilities, pass log_prob=True"
                 )
-        return rows / sums
+        return rows.mul_(sums.reciprocal_())
 
     def _of_rows(self, p: Tensor, q: Tensor) -> Tensor:
-        terms = (p - q).mul_(p.exp()) if self._is_log else (p / q).log_().mul_(p)
+        terms = (p - q).mul_(p.exp()) if self._is_log else log_(p / q).mul_(p)
         return terms.nansum(1)  # NaN is what a probability of 0 gives, whose term is 0.
 
 

@@ -48,6 +48,7 @@ class _MeanError(CatalogueMetric):
             count = errors.shape[0] if weight is None else weight.sum(0)
         elif weight is None:
             total, count = self._total(preds, target), target.numel()
+            total = float(total) if self.validate else total  # Numbers merge faster than tensors.
         else:
             total, count = _weighted_sums.total(self._errors(preds, target), weight)
         # Whatever is wrong with the inputs shows in the total, so they are read only then.

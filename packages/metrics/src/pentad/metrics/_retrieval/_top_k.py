@@ -21,7 +21,11 @@ EmptyAction = Literal["neg", "pos", "skip", "error"]
 Aggregation = Literal["mean", "median", "min", "max"] | Callable[..., Any]
 
 
-class _RetrievalMetric(QueryMetric):
+class RetrievalMetric(QueryMetric):
+    """A value for each query, aggregated."""
+
+    _sought = "relevant"
+
     def __init__(
         self,
         empty_target_action: EmptyAction = "neg",
@@ -60,10 +64,11 @@ class _RetrievalMetric(QueryMetric):
         empty = ranking.by_query(target) == 0
         if self._action == "error" and empty.any():
             raise ValueError(
-                f"{empty.sum()} queries have no relevant target, and empty_target_action='error'"
+                f"{empty.sum()} queries have no {self._sought} target, and "
+                "empty_target_action='error'"
             )
         if self._action == "skip" and empty.all():
-            return undefined(self.name, "no query has a relevant target")
+            return undefined(self.name, f"no query has any {self._sought} target")
         values[empty] = self._action == "pos"
         if self._action == "skip":
             values, weight = values[~empty], weight[~empty]
@@ -104,7 +109,7 @@ class _RetrievalMetric(QueryMetric):
         return chance
 
 
-class RetrievalNormalizedDCG(_RetrievalMetric):
+class RetrievalNormalizedDCG(RetrievalMetric):
     """The gains discounted by `1 / log2(rank + 1)`, over those of the best order; mean of queries.
 
     Call it as `metric(preds, target, indexes=queries)`, all of one shape. Tied scores share their
@@ -134,7 +139,7 @@ class RetrievalNormalizedDCG(_RetrievalMetric):
         return ranking.ties_by_query(gained), ranking.by_query(best * discount)
 
 
-class RetrievalMAP(_RetrievalMetric):
+class RetrievalMAP(RetrievalMetric):
     """The mean over queries of `AveragePrecision`, among the relevant rows within `top_k`.
 
     Targets are 0 or 1. See `RetrievalNormalizedDCG` for the call and the arguments.
@@ -151,7 +156,7 @@ class RetrievalMAP(_RetrievalMetric):
         return ranking.ties_by_query(hits * precision), ranking.ties_by_query(hits)
 
 
-class RetrievalMRR(_RetrievalMetric):
+class RetrievalMRR(RetrievalMetric):
     """The mean over queries of one over the rank of the first relevant row.
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
@@ -166,7 +171,7 @@ class RetrievalMRR(_RetrievalMetric):
         return ranking.by_query(self._first_hit(ranking, target) / (ranking.position + 1)), 1
 
 
-class RetrievalHitRate(_RetrievalMetric):
+class RetrievalHitRate(RetrievalMetric):
     """The share of queries with a relevant row within `top_k`.
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
@@ -181,7 +186,7 @@ class RetrievalHitRate(_RetrievalMetric):
         return np.minimum(ranking.by_query(self._first_hit(ranking, target)), 1), 1
 
 
-class RetrievalRecall(_RetrievalMetric):
+class RetrievalRecall(RetrievalMetric):
     """The mean over queries of the share of their relevant rows that are within `top_k`.
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
@@ -196,7 +201,7 @@ class RetrievalRecall(_RetrievalMetric):
         return ranking.ties_by_query(self._hits(ranking, target)), ranking.by_query(target)
 
 
-class RetrievalPrecision(_RetrievalMetric):
+class RetrievalPrecision(RetrievalMetric):
     """The mean over queries of the relevant rows within `top_k`, over `top_k`.
 
     Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the other arguments.
@@ -230,7 +235,34 @@ class RetrievalPrecision(_RetrievalMetric):
         return ranking.ties_by_query(self._hits(ranking, target)), shown
 
 
-def _one_query_a_row(preds: Data) -> Tensor:
+class RetrievalRPrecision(RetrievalMetric):
+    """The mean over queries of the precision at R, the query's number of relevant rows.
+
+    Ties count as the mean over their orders. See `RetrievalNormalizedDCG` for the arguments.
+
+    Examples:
+        >>> from pentad.metrics import RetrievalRPrecision
+        >>> RetrievalRPrecision()([0.9, 0.5, 0.1], [1, 0, 1], indexes=[0, 0, 0])
+        tensor(0.5000)
+    """
+
+    def __init__(
+        self,
+        empty_target_action: EmptyAction = "neg",
+        ignore_index: int | None = None,
+        *,
+        aggregation: Aggregation = "mean",
+        **options: Unpack[Options],
+    ) -> None:
+        super().__init__(empty_target_action, ignore_index, aggregation=aggregation, **options)
+
+    def _fraction(self, ranking: Ranking, target: Any) -> tuple[Any, Any]:
+        relevant, ties = ranking.by_query(target), ranking.ties
+        shown = np.clip(relevant[ranking.query[ties]] - ranking.position[ties], 0, ranking.sizes)
+        return ranking.ties_by_query(ranking.by_tie(target) * shown / ranking.sizes), relevant
+
+
+def one_query_a_row(preds: Data) -> Tensor:
     shape = _inputs.tensor("preds", preds).shape
     rows = shape[:-1]
     return torch.arange(rows.numel()).reshape(*rows, *[1] * min(1, len(shape))).expand(shape)
@@ -252,7 +284,7 @@ def retrieval_normalized_dcg(
     metric = RetrievalNormalizedDCG(
         empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
     )
-    indexes = _one_query_a_row(preds) if indexes is None else indexes
+    indexes = one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
 
@@ -272,7 +304,7 @@ def retrieval_map(
     metric = RetrievalMAP(
         empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
     )
-    indexes = _one_query_a_row(preds) if indexes is None else indexes
+    indexes = one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
 
@@ -292,7 +324,7 @@ def retrieval_mrr(
     metric = RetrievalMRR(
         empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
     )
-    indexes = _one_query_a_row(preds) if indexes is None else indexes
+    indexes = one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
 
@@ -312,7 +344,7 @@ def retrieval_hit_rate(
     metric = RetrievalHitRate(
         empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
     )
-    indexes = _one_query_a_row(preds) if indexes is None else indexes
+    indexes = one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
 
@@ -332,7 +364,7 @@ def retrieval_recall(
     metric = RetrievalRecall(
         empty_target_action, ignore_index, top_k, aggregation=aggregation, validate=validate
     )
-    indexes = _one_query_a_row(preds) if indexes is None else indexes
+    indexes = one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
 
 
@@ -358,5 +390,24 @@ def retrieval_precision(
         aggregation=aggregation,
         validate=validate,
     )
-    indexes = _one_query_a_row(preds) if indexes is None else indexes
+    indexes = one_query_a_row(preds) if indexes is None else indexes
+    return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)
+
+
+def retrieval_r_precision(
+    preds: Data,
+    target: Data,
+    empty_target_action: EmptyAction = "neg",
+    ignore_index: int | None = None,
+    *,
+    aggregation: Aggregation = "mean",
+    indexes: Data | None = None,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`RetrievalRPrecision` of one batch. Without `indexes`, each row is a query."""
+    metric = RetrievalRPrecision(
+        empty_target_action, ignore_index, aggregation=aggregation, validate=validate
+    )
+    indexes = one_query_a_row(preds) if indexes is None else indexes
     return tensor_of(metric, preds=preds, target=target, indexes=indexes, weight=weight)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -76,3 +77,25 @@ def squared_distance(a: Tensor, b: Tensor, allows_float32: bool) -> Tensor | flo
 def difference(preds: Tensor, target: Tensor) -> Tensor:
     """A float64 tensor that the caller may overwrite."""
     return preds.double() - target.double()
+
+
+def has_short_rows(values: Tensor) -> bool:
+    """Whether NumPy's dot product takes each row without starting threads beside torch's."""
+    return values.is_cpu and values.shape[-1] <= _FEW
+
+
+def row_dots(a: Tensor, b: Tensor) -> Tensor:
+    """The dot products of the rows of two float64 matrices. On a CPU, each is one BLAS call."""
+    if has_short_rows(a):
+        with np.errstate(all="ignore"):
+            return torch.from_numpy(np.vecdot(a.numpy(), b.numpy()))
+    return torch.stack(list(map(torch.dot, a, b))) if a.is_cpu else (a * b).sum(1)
+
+
+def log_(values: Tensor) -> Tensor:
+    """A float64 tensor's logarithm, in place. On a CPU, NumPy's takes a quarter of the time."""
+    if not values.is_cpu:
+        return values.log_()
+    with np.errstate(all="ignore"):
+        np.log(array := values.numpy(), out=array)
+    return values

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,11 +45,19 @@ def tabulate(keys: Any, values: Any = None) -> Table:
     return Table(keys[order[starts]], np.add.reduceat(values[order], starts))
 
 
+@functools.lru_cache(maxsize=4)
+def grid(rows: range, columns: range) -> Any:
+    """The keys of a table that is full. They are shared, and like all statistics never written."""
+    return np.stack(np.meshgrid(rows, columns, indexing="ij"), -1).reshape(-1, 2).astype(np.int64)
+
+
 def keep(table: Table) -> Statistics:
     return tuple(map(torch.from_numpy, table))
 
 
 def merge(a: Statistics, b: Statistics) -> Statistics:
+    if torch.equal(a[0], b[0]):
+        return a[0], a[1] + b[1]
     both = (np.concatenate([_pytree.to_array(x) for x in pair]) for pair in zip(a, b, strict=True))
     return tuple(x.to(a[0].device) for x in keep(tabulate(*both)))
 

@@ -127,15 +127,24 @@ class Bootstrap(FixedOptions, Wrapper):
         return value if whole is None else self.metric._like_whole(value, whole)
 
     def _interval(self, value: Any, draws: list[Any]) -> Any:
+        return self._intervals(value, draws)
+
+    def _intervals(self, value: Any, draws: list[Any]) -> Any:
         if isinstance(value, dict):
-            return {k: self._interval(v, [d[k] for d in draws if k in d]) for k, v in value.items()}
+            return {
+                k: self._intervals(v, [d[k] for d in draws if k in d]) for k, v in value.items()
+            }
         if isinstance(value, tuple):
-            return tuple(self._interval(v, [d[i] for d in draws]) for i, v in enumerate(value))
-        if not isinstance(value, Tensor) or any(draw.shape != value.shape for draw in draws):
+            return tuple(self._intervals(v, [d[i] for d in draws]) for i, v in enumerate(value))
+        if not isinstance(value, Tensor) or any(np.shape(draw) != value.shape for draw in draws):
             raise TypeError(f"{self.metric.name} has no value of a fixed shape to resample")
         table = torch.stack(draws or [value]).cpu().double()
         if failed := int(table.isnan().reshape(len(table), -1).any(1).sum()) if draws else 0:
             warn(f"{self.name} leaves out {failed} of {len(draws)} resamples that are undefined")
+        return self._summary(value, table)
+
+    def _summary(self, value: Tensor, table: Tensor) -> dict[str, Tensor]:
+        """From a value, and its resamples along the first axis of `table`."""
         ends = table.nanquantile(table.new_tensor([self._tail, 1 - self._tail]), 0)
         lower, upper = ends.to(value.device, torch.promote_types(value.dtype, torch.float32))
         return {"value": value, "lower": lower, "upper": upper}

@@ -169,6 +169,11 @@ class MetricCollection(Wrapper):
             for name, metric in self._members.items()
         }
 
+    def _note_read(self, value: Any) -> None:
+        for name, metric in self.items():
+            if isinstance(value, dict) and name in value:  # A subclass may give another form.
+                metric._note_read(value[name])
+
     def _like_whole(self, draw: Any, whole: Any) -> Any:
         return {name: metric._like_whole(draw[name], whole[name]) for name, metric in self.items()}
 

@@ -18,6 +18,7 @@ from pentad.metrics.compat import functional as functional  # The tables fill it
 # isort: split
 from pentad.metrics.compat import (
     aggregation,
+    audio,
     classification,
     clustering,
     detection,
@@ -44,6 +45,7 @@ _DOMAINS = (
     nominal,
     clustering,
     aggregation,
+    audio,
     classification,
     detection,
     image,

@@ -8,7 +8,7 @@ import copy
 import functools
 import importlib.util
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
@@ -253,15 +253,20 @@ class Metric(DeviceDtypeModule, ExtraStateModule):
         if not (self._defaults and self.sync_on_compute and self._cross_rank.is_distributed()):
             return contextlib.nullcontext()
         ranks = self._cross_rank.all_gather(type(self).__name__, self.metric_state, self.device)
+        return self._replaced(self._reduced(ranks))
+
+    def _reduced(self, several: Sequence[Any], keeps_lists: bool = False) -> dict[str, Any]:
+        """The states of several ranks or batches, as one."""
         states = {}
         for name, reduction in self._reductions.items():
-            each = [rank[name] for rank in ranks]
+            each = [one[name] for one in several]
             if isinstance(self._defaults[name], list):
                 joined: Any = [item for rank in each for item in rank]
+                reduction = None if keeps_lists else reduction
             else:
                 joined = each if reduction is utilities.dim_zero_cat else torch.stack(each)
             states[name] = reduction(joined) if reduction and len(joined) else joined
-        return self._replaced(states)
+        return states
 
     @eager
     def reset(self) -> None:

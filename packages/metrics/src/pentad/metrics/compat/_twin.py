@@ -190,7 +190,8 @@ def class_of(row: Row, module: str) -> type[Twin]:
     def __init__(self: Twin, *args: Any, **kwargs: Any) -> None:
         Twin.__init__(self, *args, **kwargs)
 
-    __init__.__signature__ = signature(f"self {row.arguments} **kwargs")  # type: ignore[attr-defined]
+    own = row.arguments.removesuffix("**kwargs")
+    __init__.__signature__ = signature(f"self {own} **kwargs")  # type: ignore[attr-defined]
     namesake = row.build if hasattr(row.build, "higher_is_better") else getattr(native, row.name)
     members = {
         "__init__": __init__,

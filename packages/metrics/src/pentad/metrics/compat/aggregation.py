@@ -8,8 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pentad.metrics.compat._modules import absent, install
+from pentad.metrics._core import _inputs
+from pentad.metrics._core._undefined import warn
+from pentad.metrics.compat._delegating import Running
+from pentad.metrics.compat._metric import Metric
+from pentad.metrics.compat._modules import absent, export, install
 from pentad.metrics.compat._twin import Options, Row
+from pentad.metrics.compat.utilities import dim_zero_cat
 
 
 def _broadcast(options: Options, value: Any, weight: Any = None) -> Options:
@@ -35,6 +40,56 @@ install(
         _row("MaxMetric"),
     ],
 )
+
+
+class RunningMean(Running):
+    """The mean of the last `window` batches."""
+
+    def __init__(self, window: int = 5, nan_strategy: Any = "warn", **kwargs: Any) -> None:
+        super().__init__(globals()["MeanMetric"](nan_strategy, **kwargs), window)
+
+
+class RunningSum(Running):
+    """The sum of the last `window` batches."""
+
+    def __init__(self, window: int = 5, nan_strategy: Any = "warn", **kwargs: Any) -> None:
+        super().__init__(globals()["SumMetric"](nan_strategy, **kwargs), window)
+
+
+class CatMetric(Metric):
+    """All values, joined along their first axis."""
+
+    value: list[Tensor]
+
+    def __init__(self, nan_strategy: Any = "warn", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(nan_strategy, float):
+            _inputs.one_of("nan_strategy", nan_strategy, "error", "warn", "ignore", "disable")
+        self.nan_strategy = nan_strategy
+        self.add_state("value", [], "cat")
+
+    def update(self, value: Any) -> None:
+        """Keeps a copy of a number or a tensor."""
+        value = torch.as_tensor(value, device=self.device)
+        value = value.to(_inputs.result_dtype(value), copy=True)
+        if self.nan_strategy != "disable" and (missing := value.isnan()).any():
+            if self.nan_strategy == "error":
+                raise ValueError("value holds NaN, and nan_strategy='error'")
+            if self.nan_strategy == "warn":
+                warn("value holds NaN, which is left out", UserWarning)
+            is_replaced = isinstance(self.nan_strategy, float)
+            value = (
+                value.masked_fill(missing, self.nan_strategy) if is_replaced else value[~missing]
+            )
+        self.value += [value] if value.numel() else []
+
+    def compute(self) -> Any:
+        """The values of all ranks, in their order."""
+        return dim_zero_cat(self.value) if len(self.value) else self.value
+
+
+for _class in (RunningMean, RunningSum, CatMetric):
+    export("aggregation", "", _class.__name__, _class)
 
 
 def __getattr__(name: str) -> Any:

@@ -106,7 +106,7 @@ class MetricCollection(nn.ModuleDict):
         for name, metric in self.items(True):
             if name not in twins:
                 run = metric if activity == "call" else metric.update
-                values[name] = run(*args, **_taken(metric, kwargs))
+                values[name] = run(*args, **taken_by(metric, kwargs))
             elif activity == "call":
                 value = metric._stepped(metric._reader()._add_parts(activity, batches[name]))
                 values[name] = metric._guarded(value, (args, kwargs))
@@ -123,7 +123,7 @@ class MetricCollection(nn.ModuleDict):
         """Adds a batch to each member. A keyword argument goes to those that take it."""
         if torch.compiler.is_compiling():
             for _, metric in self.items():
-                metric.update(*args, **_taken(metric, kwargs))
+                metric.update(*args, **taken_by(metric, kwargs))
         else:
             self._step("update", args, kwargs)
 
@@ -174,7 +174,7 @@ class MetricCollection(nn.ModuleDict):
             metric.persistent(mode)
 
 
-def _taken(metric: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+def taken_by(metric: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
     if isinstance(metric, native.Metric):
         return {name: x for name, x in kwargs.items() if parameters(metric).takes(name)}
     taken: dict[str, Any] = metric._filter_kwargs(**kwargs)

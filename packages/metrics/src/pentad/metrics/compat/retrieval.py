@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pentad import metrics as native
 from pentad.metrics._core import _inputs
 from pentad.metrics.compat._modules import absent, install
 from pentad.metrics.compat._twin import Options, Row
@@ -20,15 +21,20 @@ def _one_query(options: Options, preds: Any, target: Any) -> Options:
     }
 
 
-def _row(name: str, module: str, own: str = "top_k=None") -> Row:
+def _of_one_query(name: str) -> Any:
+    """The functions all give 0 for a query without what they look for."""
+    return lambda **options: getattr(native, name)(**options | {"empty_target_action": "neg"})
+
+
+def _row(name: str, module: str, own: str = "top_k=None", empty: str = "neg") -> Row:
     return Row(
         name,
         module,
-        f"empty_target_action='neg' ignore_index=None {own} aggregation='mean'",
+        f"empty_target_action={empty!r} ignore_index=None {own} aggregation='mean'",
         function="retrieval_" + {"ndcg": "normalized_dcg"}.get(module, module),
         function_arguments=own,
         batch="preds target indexes",
-        for_function={"batch": "preds target", "prepare": _one_query},
+        for_function={"batch": "preds target", "prepare": _one_query, "build": _of_one_query(name)},
     )
 
 
@@ -41,6 +47,9 @@ install(
         _row("RetrievalPrecision", "precision", "top_k=None adaptive_k=False"),
         _row("RetrievalRecall", "recall"),
         _row("RetrievalHitRate", "hit_rate"),
+        _row("RetrievalRPrecision", "r_precision", ""),
+        _row("RetrievalFallOut", "fall_out", empty="pos"),
+        _row("RetrievalAUROC", "auroc", "top_k=None max_fpr=None"),
     ],
 )
 

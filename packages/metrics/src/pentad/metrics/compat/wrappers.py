@@ -8,6 +8,7 @@ import torch
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
+from pentad.metrics.compat import _delegating
 from pentad.metrics.compat._modules import absent, export
 from pentad.metrics.compat._twin import Options, Row, Twin
 
@@ -58,7 +59,26 @@ class BootStrapper(Twin):
         return names
 
 
-export("wrappers", "bootstrapping", "BootStrapper", BootStrapper)
+class MetricTracker(native.MetricTracker):
+    """A copy of a metric or a collection for each epoch."""
+
+
+for _leaf, _classes in {
+    "bootstrapping": [BootStrapper],
+    "tracker": [MetricTracker],
+    "classwise": [_delegating.ClasswiseWrapper],
+    "multioutput": [_delegating.MultioutputWrapper],
+    "multitask": [_delegating.MultitaskWrapper],
+    "minmax": [_delegating.MinMaxMetric],
+    "running": [_delegating.Running],
+    "transformations": [
+        _delegating.MetricInputTransformer,
+        _delegating.LambdaInputTransformer,
+        _delegating.BinaryTargetTransformer,
+    ],
+}.items():
+    for _class in _classes:
+        export("wrappers", _leaf, _class.__name__, _class)
 
 
 def __getattr__(name: str) -> Any:

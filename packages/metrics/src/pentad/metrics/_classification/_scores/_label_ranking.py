@@ -26,6 +26,16 @@ class _Ranks(NamedTuple):
     hits: Tensor
 
 
+def _ranks(preds: Tensor, target: Tensor, weight: Tensor | None) -> _Ranks:
+    falling, order = preds.double().neg().contiguous().sort(1)
+    ends = torch.searchsorted(falling, falling, right=True) - 1
+    relevant = target.gather(1, order).double()
+    counted = (
+        torch.ones_like(relevant) if weight is None else (weight != 0).gather(1, order).double()
+    )
+    return _Ranks(relevant, *(x.cumsum(1).gather(1, ends) for x in (counted, relevant)))
+
+
 class _LabelRanking(CatalogueMetric):
     higher_is_better = False
     _statistics: ClassVar[str]
@@ -38,7 +48,7 @@ class _LabelRanking(CatalogueMetric):
         self._task = form
 
     @abc.abstractmethod
-    def _of_rows(self, ranks: _Ranks) -> Tensor: ...
+    def _of_rows(self, preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor: ...
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
         rows = self._task.rows(preds, target, weight, self.validate)
@@ -47,17 +57,7 @@ class _LabelRanking(CatalogueMetric):
         preds, target, weight = rows.batch
         if self.validate:
             _inputs.min_max("preds", preds)
-        falling, order = preds.double().neg().contiguous().sort(1)
-        ends, relevant = (
-            torch.searchsorted(falling, falling, right=True) - 1,
-            target.gather(1, order).double(),
-        )
-        counted = (
-            torch.ones_like(relevant) if weight is None else (weight != 0).gather(1, order).double()
-        )
-        values = self._of_rows(
-            _Ranks(relevant, *(x.cumsum(1).gather(1, ends) for x in (counted, relevant)))
-        )
+        values = self._of_rows(preds, target, weight)
         return _weighted_sums.total(
             values, None if weight is None else sample_weights(weight, self.validate)
         )
@@ -77,8 +77,11 @@ class MultilabelCoverageError(_LabelRanking):
 
     _statistics = "coverage"
 
-    def _of_rows(self, ranks: _Ranks) -> Tensor:
-        return (ranks.rank * ranks.relevant).amax(1)
+    def _of_rows(self, preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+        scores, is_relevant = preds.double(), target != 0
+        covered = scores >= scores.where(is_relevant, torch.inf).amin(1, keepdim=True)
+        covered = covered if weight is None else covered & (weight != 0)
+        return covered.sum(1, dtype=torch.float64) * is_relevant.any(1)
 
 
 class MultilabelRankingAveragePrecision(_LabelRanking):
@@ -93,7 +96,8 @@ class MultilabelRankingAveragePrecision(_LabelRanking):
     higher_is_better = True
     _statistics = "label ranking precision"
 
-    def _of_rows(self, ranks: _Ranks) -> Tensor:
+    def _of_rows(self, preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+        ranks = _ranks(preds, target, weight)
         precision = (ranks.relevant * ranks.hits / ranks.rank.clamp_min(1)).sum(1)
         return (precision / ranks.hits[:, -1]).nan_to_num(1)
 
@@ -109,7 +113,8 @@ class MultilabelRankingLoss(_LabelRanking):
 
     _statistics = "label ranking loss"
 
-    def _of_rows(self, ranks: _Ranks) -> Tensor:
+    def _of_rows(self, preds: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
+        ranks = _ranks(preds, target, weight)
         false = ranks.rank - ranks.hits
         return (false * ranks.relevant).sum(1) / (false[:, -1] * ranks.hits[:, -1]).clamp_min(1)
 

@@ -1,0 +1,1 @@
+"""Speech enhancement and source separation."""
