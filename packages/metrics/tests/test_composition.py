@@ -95,3 +95,8 @@ def test_a_tracker_knows_each_members_direction_and_skips_an_empty_epoch():
     )
     with pytest.raises(ValueError, match="maximize"):
         pm.MetricTracker(pm.MeanMetric())
+
+
+def test_extremes_within_slices_are_refused():
+    with pytest.raises(TypeError, match="cannot hold a MinMaxMetric"):
+        pm.Sliced(pm.MetricCollection([pm.MinMaxMetric(pm.MeanMetric())]))

@@ -54,7 +54,7 @@ class PermutationInvariantTraining(ReducedMetric):
         _inputs.one_of("eval_func", eval_func, "max", "min")
         super().__init__(("pit", name_of(metric_func), mode, eval_func), reduction, **options)
         self._function, self._by_speaker = metric_func, mode == "speaker-wise"
-        self._sign = 1 if eval_func == "max" else -1
+        self._sign: int = 1 if eval_func == "max" else -1
         self.higher_is_better = eval_func == "max"
         has_reduction = "reduction" in inspect.signature(metric_func).parameters
         self._unreduced = {"reduction": "none"} if has_reduction else {}
@@ -98,7 +98,7 @@ class PermutationInvariantTraining(ReducedMetric):
     def _scores(self, preds: Tensor, target: Tensor) -> Tensor:
         """One for each row, of which the greatest is the best."""
         given = self._function(preds, target, **self._unreduced)
-        scores = torch.atleast_1d(_inputs.tensor("metric_func's result", given, preds))
+        scores: Tensor = torch.atleast_1d(_inputs.tensor("metric_func's result", given, preds))
         if len(scores) != len(preds):
             raise ValueError(
                 f"metric_func gave {len(scores)} scores for {len(preds)} rows: it must not "
@@ -106,7 +106,7 @@ class PermutationInvariantTraining(ReducedMetric):
             )
         if self.validate:
             _inputs.min_max("metric_func's result", scores)
-        return self._sign * scores.double().reshape(len(preds), -1).mean(1)
+        return scores.double().reshape(len(preds), -1).mean(1).mul_(self._sign)
 
 
 def _assignments(tables: Tensor) -> Tensor:

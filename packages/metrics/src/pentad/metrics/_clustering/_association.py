@@ -72,7 +72,7 @@ def _phi_squared(table: Contingency) -> float:
     expected = table.expected()
     is_full = len(table.cells) == len(table.rows) * len(table.columns)
     empty = 0 if is_full else table.size - expected.sum()
-    return float(((table.cells - expected) ** 2 / expected).sum() + empty) / table.size
+    return float(((table.cells - expected) ** 2 / expected).sum() + empty) / float(table.size)
 
 
 class CramersV(_Association):

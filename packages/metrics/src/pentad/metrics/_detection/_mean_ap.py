@@ -99,7 +99,7 @@ class MeanAveragePrecision(CatalogueMetric):
         **options: Unpack[Options],
     ) -> None:
         _inputs.one_of("box_format", box_format, *BOX_FORMATS)
-        given = [iou_type] if isinstance(iou_type, str) else iou_type or [""]
+        given: Any = [iou_type] if isinstance(iou_type, str) else iou_type or [""]
         kinds = tuple(dict.fromkeys(_inputs.one_of("iou_type", x, "bbox", "segm") for x in given))
         thresholds = _levels("iou_thresholds", iou_thresholds, np.linspace(0.5, 0.95, 10))
         limits = sorted(
@@ -196,7 +196,7 @@ class MeanAveragePrecision(CatalogueMetric):
     def _value(self, *statistics: Any) -> Any:
         has_ids, objects, found = statistics[0], Table(*statistics[1]), iter(statistics[2:])
         pooled = Table(np.zeros((1, 1), np.int64), objects.sums.sum(0, keepdims=True))
-        summary = {}
+        summary: dict[str, Any] = {}
         for kind in self._kinds:
             each = []
             for by_class in self._by_class:

@@ -84,7 +84,7 @@ class PanopticQuality(CatalogueMetric):
         keys, pixels = keys[live], pixels[live]
         for column, is_strict in ((1, not self._allows_unknown), (3, False)):
             keys[:, column], keys[:, column + 1] = self._segments(
-                *keys.T[column : column + 2], is_strict
+                keys[:, column], keys[:, column + 1], is_strict
             )
         if not len(keys):
             return ()

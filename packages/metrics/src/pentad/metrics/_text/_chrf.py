@@ -20,7 +20,7 @@ from pentad.metrics._text._tokens import common, ngrams
 
 def _words(text: str) -> list[str]:
     """One mark of punctuation is split off a word's end, or else off its start."""
-    found = []
+    found: list[str] = []
     for word in text.split():
         cut = -1 if word[-1] in punctuation else int(word[0] in punctuation)
         found += filter(None, (word[:cut], word[cut:]))

@@ -136,11 +136,8 @@ class ROUGEScore(TranslationMetric):
         found: list[float] = []
         for key in self._keys:
             scores = [_scores(*_hits(key, given, true)) for true in each]
-            found += (
-                max(scores, key=operator.itemgetter(0))
-                if self._takes_best
-                else np.mean(scores, 0).tolist()
-            )
+            best = max(scores, key=operator.itemgetter(0))
+            found += best if self._takes_best else np.mean(scores, 0).tolist()
         return found
 
     def _score(self, sums: Any, weight: Any) -> Any:

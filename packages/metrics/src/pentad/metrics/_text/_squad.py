@@ -57,12 +57,13 @@ class SQuAD(CorpusMetric):
     def forward(self, preds: Answers, target: Answers, weight: Data | None = None) -> Statistics:
         if isinstance(preds, str):
             preds, target = [preds], [target]
-        given: list[Any]
-        true: list[Any]
+        given: Any
+        true: Any
         given, true = ([x] if isinstance(x, Mapping) else list(x) for x in (preds, target))
-        if any(isinstance(x, Mapping) for x in given):
-            given = self._by_id(given, true)
-        rows = sentences(given, true, weight, self.validate)
+        texts: Any = (
+            self._by_id(given, true) if any(isinstance(x, Mapping) for x in given) else given
+        )
+        rows = sentences(texts, true, weight, self.validate)
         return self._summed((self._count(a, b), share) for a, b, share in rows)
 
     def _by_id(self, preds: list[Any], target: list[Any]) -> list[Any]:

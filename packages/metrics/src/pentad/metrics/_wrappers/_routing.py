@@ -108,6 +108,7 @@ class ClasswiseWrapper(FixedOptions, Router):
     ) -> None:
         super().__init__("classwise", {"": metric})
         before = prefix or ("" if postfix else f"{metric.name}_")
+        self.metric = metric
         self._naming = None if labels is None else list(labels), before, postfix or ""
 
     def _joined(self, values: dict[Any, Any]) -> Any:

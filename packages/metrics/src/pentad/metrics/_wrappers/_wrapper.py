@@ -45,6 +45,12 @@ class Wrapper(Metric):
                     f"{type(member).__name__} overrides value(), which {name} does not call: "
                     "override the stage compute(self, data, output) instead"
                 )
+            is_told = type(self)._note_read is not Metric._note_read
+            if not is_told and any(hasattr(x, "_extremes") for x in member.modules()):
+                raise TypeError(
+                    f"{type(self).__name__} cannot hold a MinMaxMetric, whose extremes are those "
+                    "of its own reads: use a MetricTracker around the whole"
+                )
         chosen = [reduce_group if m.reduce_group is None else m.reduce_group for m in members]
         groups = {id(group) for group in chosen + ([] if reduce_group is None else [reduce_group])}
         syncs = {

@@ -22,7 +22,8 @@ class WrapperMetric(Metric):
     """Its members keep the states, and read them over the ranks."""
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(**kwargs | {"compute_with_cache": False})
+        super().__init__(**kwargs)
+        self.compute_with_cache = False
 
     def _members(self) -> list[Any]:
         return list(self.children())

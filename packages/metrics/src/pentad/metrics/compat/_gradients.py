@@ -35,6 +35,6 @@ def refusing_backward(name: str, value: Any, batch: Any) -> Any:
 
     def tie(leaf: Any) -> Any:
         is_real = isinstance(leaf, Tensor) and leaf.is_floating_point()
-        return _NoGradient.apply(name, leaf, *inputs) if is_real else leaf
+        return _NoGradient.apply(name, leaf, *inputs) if is_real else leaf  # type: ignore[no-untyped-call]
 
     return _pytree.map_leaves(tie, value) if inputs else value

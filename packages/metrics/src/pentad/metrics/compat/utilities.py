@@ -73,7 +73,8 @@ def select_topk(prob_tensor: Tensor, topk: int = 1, dim: int = 1) -> Tensor:
 def rank_zero_warn(message: str, *args: Any, **kwargs: Any) -> None:
     """`warnings.warn`, on the first rank alone."""
     if not (dist.is_available() and dist.is_initialized() and dist.get_rank()):
-        warnings.warn(message, *args, **{"stacklevel": 2} | kwargs)
+        kwargs.setdefault("stacklevel", 2)
+        warnings.warn(message, *args, **kwargs)
 
 
 def _check_same_shape(preds: Tensor, target: Tensor) -> None:

@@ -63,7 +63,7 @@ class MetricTracker(native.MetricTracker):
     """A copy of a metric or a collection for each epoch."""
 
 
-for _leaf, _classes in {
+_MODULES: dict[str, list[type]] = {
     "bootstrapping": [BootStrapper],
     "tracker": [MetricTracker],
     "classwise": [_delegating.ClasswiseWrapper],
@@ -76,7 +76,8 @@ for _leaf, _classes in {
         _delegating.LambdaInputTransformer,
         _delegating.BinaryTargetTransformer,
     ],
-}.items():
+}
+for _leaf, _classes in _MODULES.items():
     for _class in _classes:
         export("wrappers", _leaf, _class.__name__, _class)
 
