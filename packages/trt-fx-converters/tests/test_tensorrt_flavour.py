@@ -16,6 +16,7 @@ GUARDED = set(
     """
     IAttention IAttentionOutputLayer AttentionNormalizationOp CausalMaskKind add_attention
     add_attention_v2 attention causal causal_kind decomposable mask norm_op
+    IKVCacheUpdateLayer IRotaryEmbeddingLayer KVCacheMode add_kv_cache_update add_rotary_embedding
     ComputeCapability CudaGraphStrategy create_runtime_cache cuda_graph_strategy deserialize
     is_stream_capturable num_compute_capabilities set_compute_capability set_runtime_cache
     """.split()  # noqa: SIM905

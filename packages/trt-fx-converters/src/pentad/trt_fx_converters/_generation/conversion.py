@@ -79,7 +79,7 @@ def _check_model(model: Any, max_length: int) -> None:
     if model.training:
         raise ValueError(f"{name} is {TRAINING_MODE}")
     if not _trt.HAS_KV_CACHE:
-        raise RuntimeError(f"{_trt.FLAVOUR} {_trt.VERSION} has no KV-cache layer: upgrade it")
+        raise RuntimeError(f"{_trt.FLAVOUR} {_trt.VERSION} lacks the KV-cache layer of 10.15")
     text = config.get_text_config()
     rope = getattr(text, "rope_parameters", None) or {}
     limit = None if rope else getattr(text, "max_position_embeddings", None)

@@ -16,7 +16,8 @@ from .._torch_compat import TRACING
 def retraced(exported: ExportedProgram) -> ExportedProgram:
     with TRACING, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)  # torch's, of itself
-        return _with_constants_as_buffers(exported).run_decompositions({})
+        result: ExportedProgram = _with_constants_as_buffers(exported).run_decompositions({})
+    return result
 
 
 def _with_constants_as_buffers(exported: ExportedProgram) -> ExportedProgram:
