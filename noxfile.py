@@ -9,7 +9,7 @@ import nox
 sys.path.insert(0, str(Path(__file__).parent / "tools"))
 
 from devtools import conda, distributions, figures, native, release, scripts, suites
-from devtools.environments import install, install_package, lower_bounds
+from devtools.environments import each_front_end, install, install_package, lower_bounds
 from devtools.packages import PACKAGES, ROOT, group
 
 nox.options.default_venv_backend = "uv|virtualenv"
@@ -46,6 +46,8 @@ def lint(session: nox.Session) -> None:
 def types(session: nox.Session, package: str) -> None:
     """mypy, strict, on one package's source."""
     own = PACKAGES[package]
+    # TensorFlow ships no types, so where a package serves torch too, that is the one to install.
+    own = own.second_front_end() if own.second else own
     install(session, *group("types"), *group("types", own.path), *own.requirements())
     session.chdir(own.path)
     session.run("mypy")
@@ -63,7 +65,6 @@ def tools(session: nox.Session) -> None:
 @each_package
 def suite(session: nox.Session, package: str) -> None:
     """One package's tests and docs snippets, on whatever hardware is present."""
-    install_package(session, PACKAGES[package], "test")
     suites.on_present_hardware(session, PACKAGES[package])
 
 
@@ -128,8 +129,9 @@ def models(session: nox.Session, package: str) -> None:
 @each_package
 def deep(session: nox.Session, package: str) -> None:
     """Long property runs with fresh seeds, and the exhaustive tests."""
-    install_package(session, PACKAGES[package], "test")
-    suites.pytest(session, PACKAGES[package], "--deep", *suites.over_cores(PACKAGES[package]))
+    own = PACKAGES[package]
+    for python in each_front_end(session, own):
+        suites.pytest(session, own, "--deep", *suites.over_cores(own), python=python)
 
 
 @nox.session(default=False)

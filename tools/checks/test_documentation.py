@@ -10,10 +10,10 @@ def test_the_examples_in_docstrings_print_what_they_show(module, tmp_path, monke
     assert doctest.testmod(module, optionflags=flags).failed == 0
 
 
-def test_the_code_on_a_page_runs_as_one_script(page, package, tmp_path):
+def test_the_code_on_a_page_runs_as_one_script(page, front_end, tmp_path):
     script = tmp_path / "page.py"
     script.write_text("\n".join(snippets.runnable(page.read_text())))
-    status, output = snippets.run(script, preload=package.module)
+    status, output = snippets.run(script, preload=front_end.module)
     assert status == 0, output
 
 

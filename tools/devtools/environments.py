@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import nox
@@ -65,6 +66,18 @@ def install_package(
     without = package.settings.get("without-dependencies", {})
     if bare := [item for name in groups for item in without.get(name, [])]:
         install(session, "--no-deps", *bare, python=python)
+
+
+def each_front_end(
+    session: nox.Session, package: Package, *versions: str, pinned: bool = True
+) -> Iterator[str]:
+    """Installs a package for its tests, once for each framework, and gives each interpreter."""
+    install_package(session, package, "test", also=versions, pinned=pinned)
+    yield "python"
+    if package.second:
+        python = new_environment(session, Path(session.create_tmp()).resolve() / package.second)
+        install_package(session, package.second_front_end(), "test", pinned=pinned, python=python)
+        yield str(python)
 
 
 def _for_this_machine(requirement: str) -> str:

@@ -74,10 +74,9 @@ class Runner:
 
 
 def check(package: Package, on_gpu: bool, seconds: float) -> Iterator[Result]:
-    for flavours in package.frameworks:
-        if not any(map(importlib.util.find_spec, flavours)):
-            yield Result(package.name, "skipped", [f"It needs {' or '.join(flavours)}."])
-            return
+    if package.lacks() and (not package.second or package.second_front_end().lacks()):
+        yield Result(package.name, "skipped", [f"It needs {package.lacks()[0]}."])
+        return
     with tempfile.TemporaryDirectory() as folder:
         runner = Runner(Path(folder) / "site", time.monotonic() + seconds)
         try:

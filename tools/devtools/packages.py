@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,15 @@ class Package:
         targets: the hardware targets that it has tests for.
         extra: the extra that brings its framework, where that comes in several flavours.
         frameworks: the modules that it cannot be imported without, each with its flavours.
+        second: a submodule that serves another framework. That, the extra which brings it and
+            its page of the manual all have this name. It is tested in an environment of its own.
     """
 
     name: str
     targets: tuple[str, ...]
     extra: str = ""
     frameworks: tuple[tuple[str, ...], ...] = (("torch",),)
+    second: str = ""
     root: Path = ROOT
 
     @property
@@ -55,6 +59,15 @@ class Package:
         """Its `[tool.pentad]` table."""
         return dict(self.pyproject.get("tool", {}).get("pentad", {}))
 
+    def second_front_end(self) -> Package:
+        """The same package, installed for its `second` framework alone."""
+        return dataclasses.replace(self, extra=self.second, frameworks=((self.second,),), second="")
+
+    def lacks(self) -> list[str]:
+        """The frameworks that this Python would need to import it."""
+        absent = [each for each in self.frameworks if not any(map(importlib.util.find_spec, each))]
+        return [" or ".join(flavours) for flavours in absent]
+
     def requirements(self) -> list[str]:
         """What a working install needs."""
         project = self.pyproject["project"]
@@ -76,7 +89,7 @@ PACKAGES = {
     package.name: package
     for package in (
         Package("parallel-layers", ("cpu", "cuda")),
-        Package("sparse-embedding", ("cpu", "cuda"), "cpu", (("tensorflow",), ("keras",))),
+        Package("sparse-embedding", ("cpu", "cuda"), "cpu", (("tensorflow",), ("keras",)), "torch"),
         Package(
             "trt-fx-converters",
             ("cpu", "tensorrt"),

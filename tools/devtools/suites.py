@@ -11,11 +11,12 @@ from pathlib import Path
 import nox
 
 from devtools import conda, hardware
-from devtools.environments import install, install_package
+from devtools.environments import each_front_end, install
 from devtools.packages import ROOT, Package, group
 
 _OLDEST_TORCH = ("python=3.8", "pytorch=2.0.0=cpu_generic*", "numpy<2", "pip")
 _SPREAD = ("--numprocesses=auto", "--maxprocesses=4", "--dist=loadgroup")
+_NO_TESTS = 5
 _REPORTS = ROOT / "build" / "skipped"
 # Named after this nox process, so that the summary never shows an earlier run.
 _THIS_RUN = _REPORTS / str(os.getpid())
@@ -27,7 +28,9 @@ def pytest(session: nox.Session, package: Package, *options: str, python: str = 
     # Each worker has a core of its own, and torch's threads would only fight over the others.
     env = {"OMP_NUM_THREADS": "1"} if _SPREAD[0] in options else {}
     command = [python, "-m", "pytest", tests, "--require-libraries", *options, *session.posargs]
-    session.run(*command, env=env, external=True)
+    # The user's selection may match tests of only one front end.
+    fine = [0, _NO_TESTS] if package.second and session.posargs else [0]
+    session.run(*command, env=env, external=True, success_codes=fine)
 
 
 def over_cores(package: Package) -> list[str]:
@@ -37,15 +40,17 @@ def over_cores(package: Package) -> list[str]:
 
 
 def on_present_hardware(session: nox.Session, package: Package) -> None:
-    report = ["--skip-report", str(_THIS_RUN / f"{package.name}.json")]
     checks = [] if session.posargs else ["tools/checks", "--package", package.name]
-    pytest(session, package, *checks, *over_cores(package), *report)
+    for python in each_front_end(session, package):
+        name = package.name if python == "python" else f"{package.name} ({package.second})"
+        report = ["--skip-report", str(_THIS_RUN / f"{name}.json")]
+        pytest(session, package, *checks, *over_cores(package), *report, python=python)
 
 
 def on_other_versions(session: nox.Session, package: Package, *versions: str) -> None:
     """Tests without the pins: on these versions, and the newest of everything else."""
-    install_package(session, package, "test", also=versions, pinned=False)
-    pytest(session, package, *over_cores(package))
+    for python in each_front_end(session, package, *versions, pinned=False):
+        pytest(session, package, *over_cores(package), python=python)
 
 
 def on_target(session: nox.Session, package: Package, target: str) -> None:
@@ -61,8 +66,8 @@ def on_target(session: nox.Session, package: Package, target: str) -> None:
         return
     if target != "cpu" and not hardware.driver_gpus():
         session.error(f"target {target!r} was asked for and is absent: {hardware.missing(target)}")
-    install_package(session, package, "test")
-    pytest(session, package, "--target", target)
+    for python in each_front_end(session, package):
+        pytest(session, package, "--target", target, python=python)
 
 
 def on_oldest_torch(session: nox.Session, package: Package) -> None:

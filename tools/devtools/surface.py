@@ -14,13 +14,14 @@ from types import ModuleType
 from typing import Any
 
 
-def modules(name: str, private: bool = False) -> list[ModuleType]:
-    """The package and its submodules: the public ones, or all."""
+def modules(name: str, private: bool = False, without: str = "") -> list[ModuleType]:
+    """The package and its submodules, the public ones or all, but for the one named `without`."""
     package = importlib.import_module(name)
     found = [package]
     for info in pkgutil.iter_modules(getattr(package, "__path__", [])):
         is_source = not str(getattr(_spec(info, name), "origin", "")).endswith(".so")
-        if is_source and info.name != "__main__" and (private or not info.name.startswith("_")):
+        is_wanted = private or not info.name.startswith("_")
+        if is_source and is_wanted and info.name not in ("__main__", without):
             found += modules(f"{name}.{info.name}", private)
     return found
 
@@ -29,9 +30,9 @@ def _spec(info: pkgutil.ModuleInfo, parent: str) -> object:
     return info.module_finder.find_spec(f"{parent}.{info.name}", None)
 
 
-def describe(name: str) -> list[str]:
+def describe(name: str, without: str = "") -> list[str]:
     lines: list[str] = []
-    for module in modules(name):
+    for module in modules(name, without=without):
         for public in sorted(module.__all__):
             path = f"{module.__name__}.{public}".removeprefix(f"{name}.")
             lines += _describe(path, getattr(module, public), name)

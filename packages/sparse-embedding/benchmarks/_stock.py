@@ -2,7 +2,8 @@
 
 import numpy as np
 import tensorflow as tf
-from _workload import ACCUMULATOR, FIRST_VALUE, IDS, RATE, SHAPE, cycling, upstream
+from _batches import ACCUMULATOR, FIRST_VALUE, RATE, SHAPE
+from _workload import IDS, cycling, upstream
 
 
 def _variables(rows, dim):

@@ -1,16 +1,8 @@
 """Memory per row, and how the step and the pauses of growth change with the table's size."""
 
 import numpy as np
-from _workload import (
-    THREADS,
-    cycling,
-    draw,
-    fill,
-    make_table,
-    resident_bytes,
-    same_rows,
-    training_step,
-)
+from _batches import THREADS, draw
+from _workload import cycling, fill, make_table, resident_bytes, same_rows, training_step
 
 from devtools.bench import Suite, interleave
 

@@ -7,20 +7,8 @@ import _stock
 import keras
 import numpy as np
 import tensorflow as tf
-from _workload import (
-    ACCUMULATOR,
-    CASES,
-    FIRST_VALUE,
-    RATE,
-    SHAPE,
-    THREADS,
-    cycling,
-    draw,
-    draw_ranks,
-    same_rows,
-    table_for,
-    training_step,
-)
+from _batches import ACCUMULATOR, FIRST_VALUE, RATE, SHAPE, THREADS, draw, draw_ranks
+from _workload import CASES, cycling, same_rows, table_for, training_step
 
 import pentad.sparse_embedding as se
 from devtools.bench import Suite, interleave

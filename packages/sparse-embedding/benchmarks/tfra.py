@@ -6,23 +6,8 @@ import itertools
 import _stock
 import numpy as np
 import tensorflow as tf
-from _workload import (
-    ACCUMULATOR,
-    CASES,
-    FIRST_VALUE,
-    IDS,
-    RATE,
-    SHAPE,
-    THREADS,
-    cycling,
-    draw,
-    make_table,
-    same_rows,
-    scrambled,
-    table_for,
-    training_step,
-    upstream,
-)
+from _batches import ACCUMULATOR, FIRST_VALUE, RATE, SHAPE, THREADS, draw, scrambled
+from _workload import CASES, IDS, cycling, make_table, same_rows, table_for, training_step, upstream
 from tensorflow_recommenders_addons import dynamic_embedding as de
 
 import pentad.sparse_embedding as se

@@ -7,17 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from _workload import (
-    THREADS,
-    VOCABULARY,
-    bytes_of,
-    cycling,
-    draw,
-    fill,
-    make_table,
-    same_rows,
-    training_step,
-)
+from _batches import THREADS, VOCABULARY, draw
+from _workload import bytes_of, cycling, fill, make_table, same_rows, training_step
 
 from devtools.bench import RESULTS, Suite, interleave
 

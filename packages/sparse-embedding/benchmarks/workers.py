@@ -8,17 +8,8 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import tensorflow as tf
-from _workload import (
-    IDS,
-    THREADS,
-    bytes_of,
-    cycling,
-    draw,
-    make_table,
-    resident_bytes,
-    training_step,
-    upstream,
-)
+from _batches import THREADS, draw
+from _workload import IDS, bytes_of, cycling, make_table, resident_bytes, training_step, upstream
 
 import pentad.sparse_embedding as se
 from devtools.bench import Suite, interleave

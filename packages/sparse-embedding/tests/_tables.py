@@ -2,8 +2,8 @@
 
 import os
 
-import numpy as np
 import tensorflow as tf
+from _common import optimizers_of
 from tensorflow.core.protobuf import saved_model_pb2
 
 import pentad.sparse_embedding as se
@@ -28,15 +28,8 @@ FORMS = {
     },
 }
 
-OPTIMIZERS = {
-    "SGD": se.SGD(0.3),
-    "Adagrad": se.Adagrad(0.3, 0.2),
-    "RowwiseAdagrad": se.RowwiseAdagrad(0.3),
-    "Adam": se.Adam(0.1, 0.8, 0.9, 1e-3),
-    "Ftrl": se.Ftrl(0.3, -0.5, 0.2, 0.01, 0.02, 0.03, 0.04),
-}
-
-INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+OPTIMIZERS = optimizers_of(se)
+FullError, DamagedError = tf.errors.ResourceExhaustedError, tf.errors.DataLossError
 
 
 def form_options(form, folder=None, device="CPU:1"):
@@ -48,9 +41,11 @@ def form_options(form, folder=None, device="CPU:1"):
     return options
 
 
-def make_table(dim=2, form="growing", folder=None, device="CPU:1", **options):
+def make_table(dim=2, form="growing", folder=None, device=None, **options):
     defaults = {"key_dtype": tf.int64, "name": "t", "emb_initializer": "random_normal", "seed": 1}
-    defaults |= {"optimizer": se.SGD(1.0), **form_options(form, folder, device)}
+    defaults |= {"optimizer": se.SGD(1.0), **form_options(form, folder, device or "CPU:1")}
+    if "device_vocabulary_size" in options:
+        defaults.setdefault("device", device)
     return se.create_table(dim=dim, **{**defaults, **options})
 
 
@@ -67,23 +62,31 @@ def train(table, ids, **options):
     step(table, lambda: se.sparse_lookup(table, ids, **options))
 
 
+def visit(table, ids, timestamp=None, **config):
+    """A training lookup without a gradient."""
+    se.sparse_lookup(table, ids, timestamp=timestamp, access_and_evict_config=config)
+
+
+class Trainer:
+    """Accumulates the gradients of lookups, and applies them in one step."""
+
+    def __init__(self, table):
+        self.table, self._optimizer, self._tickets = table, se.Optimizer(), []
+
+    def backward(self, ids, gradient, **options):
+        with tf.GradientTape() as tape:
+            rows = se.sparse_lookup(self.table, ids, **options)
+        gradient = tf.broadcast_to(gradient, rows.shape)
+        self._tickets.append(tape.gradient(rows, self.table.trainable_variables[0], gradient))
+        return rows.numpy()
+
+    def step(self):
+        self._optimizer.apply([tf.add_n(self._tickets)], self.table.trainable_variables)
+        self._tickets = []
+
+
 def peek(table, ids, **options):
     return se.sparse_lookup(table, ids, is_train=False, **options).numpy()
-
-
-def contents(table):
-    keys, rows = table.items()
-    return dict(zip(keys.numpy().tolist(), rows.numpy().tolist(), strict=True))
-
-
-def firsts(table):
-    """Each row's first value."""
-    return {key: row[0] for key, row in contents(table).items()}
-
-
-def close(actual, expected, tolerance=1e-5):
-    assert np.shape(actual) == np.shape(expected)
-    np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
 
 
 def operators(folder):

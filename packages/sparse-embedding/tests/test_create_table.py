@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import INT64_MAX, INT64_MIN, close, contents, make_table, peek, train
+from _common import INT64_MAX, INT64_MIN, close, contents
+from _tables import make_table, peek, train
 
 import pentad.sparse_embedding as se
 

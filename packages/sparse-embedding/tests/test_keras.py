@@ -2,7 +2,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, form_options, make_table, peek
+from _common import close, contents
+from _tables import form_options, make_table, peek
 
 import pentad.sparse_embedding as se
 

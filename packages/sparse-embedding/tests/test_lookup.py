@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, firsts, make_table, peek, step, train
+from _common import close, contents, firsts
+from _tables import make_table, peek, step, train
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -208,7 +209,7 @@ def test_lookup_many_equals_separate_lookups_and_merges_operators():
         types = [op.type for op in train_step.get_concrete_function().graph.get_operations()]
         return (
             [contents(t) for t in tables],
-            types.count("PentadFetch"),
+            sum(kind.startswith("PentadFetch") for kind in types),
             types.count("PentadUpdate"),
         )
 
@@ -222,7 +223,7 @@ def test_a_lookups_name_names_its_operators():
     table = make_table()
     traced = tf.function(lambda: se.sparse_lookup(table, [1], name="user ids"))
     operations = traced.get_concrete_function().graph.get_operations()
-    assert "user.ids/PentadFetch" in [op.name for op in operations]
+    assert "user.ids/PentadFetchResult" in [op.name for op in operations]
 
 
 def test_a_tables_calls_run_in_program_order(make_either):

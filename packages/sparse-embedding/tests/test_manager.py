@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, make_table, train
+from _common import close, contents
+from _tables import make_table, train
 
 import pentad.sparse_embedding as se
 from pentad.sparse_embedding._summary import main

@@ -12,7 +12,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, train
+from _common import close, contents
+from _tables import train
 
 import pentad.sparse_embedding as se
 

@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, firsts, make_table, peek, resident_bytes, step, train
+from _common import close, contents, firsts
+from _tables import make_table, peek, resident_bytes, step, train
 
 import pentad.sparse_embedding as se
 
@@ -46,13 +47,6 @@ def test_a_full_table_undoes_that_call_alone(on_device, tmp_path):
     table.remove([1])
     train(table, [4])
     assert list(contents(table)) == [2, 3, 4]
-
-
-def test_a_table_can_live_on_disk_alone(tmp_path):
-    table = make_table(emb_initializer="zeros", ssd_vocabulary_size=9, ssd_data_path=tmp_path)
-    train(table, [1, 2]), train(table, [2])
-    assert firsts(table) == {1: -1, 2: -2}
-    assert table.stats()["disk_rows"] == 2
 
 
 @pytest.mark.parametrize("on_device", [False, True])

@@ -2,16 +2,10 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _oracle import Oracle
-from _tables import OPTIMIZERS, close, contents, firsts, make_table, peek, step, train
+from _common import close, contents, firsts
+from _tables import make_table, peek, step, train
 
 import pentad.sparse_embedding as se
-
-
-def test_duplicates_are_summed_before_the_update(make):
-    table = make(emb_initializer="zeros", optimizer=se.Adagrad(1.0, 5.0))
-    train(table, [7, 7])
-    close(peek(table, 7), [-2 / 3] * 2)
 
 
 def test_lookups_of_one_step_are_summed_and_see_no_update(make):
@@ -24,23 +18,6 @@ def test_lookups_of_one_step_are_summed_and_see_no_update(make):
 
     step(table, loss)
     assert firsts(table) == {1: -1, 2: 0}
-
-
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_every_optimizer_matches_the_oracle_in_every_tier(make, name):
-    table = make(19, optimizer=OPTIMIZERS[name])
-    start = peek(table, range(30))
-    oracle, random, optimizer = (
-        Oracle(OPTIMIZERS[name], start.__getitem__),
-        np.random.default_rng(0),
-        se.Optimizer(),
-    )
-    for _ in range(6):
-        ids, gradient = random.integers(0, 30, 12), random.normal(size=(12, 19)).astype("float32")
-        step(table, lambda: se.sparse_lookup(table, ids) * gradient, optimizer)  # noqa: B023
-        oracle.visit(ids)
-        oracle.update(zip(ids, gradient, strict=True))
-    close(peek(table, range(30)), oracle.read(range(30)))
 
 
 SCHEDULE = keras.optimizers.schedules.ExponentialDecay(0.3, 1, 0.5)

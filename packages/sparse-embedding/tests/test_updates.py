@@ -6,7 +6,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import INT64_MAX, INT64_MIN, close, form_options, make_table, operators, peek, train
+from _common import INT64_MAX, INT64_MIN, close
+from _tables import form_options, make_table, operators, peek, train
 
 import pentad.sparse_embedding as se
 

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import contents, make_table, train
+from _common import contents
+from _tables import make_table, train
 
 import pentad.sparse_embedding as se
 

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from _cluster import IN_ONE_TEST_PROCESS, Cluster
-from _tables import contents, make_table, resident_bytes, step, train
+from _common import contents
+from _tables import make_table, resident_bytes, step, train
 
 import pentad.sparse_embedding as se
 

@@ -8,17 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from _cluster import IN_ONE_TEST_PROCESS, Cluster
-from _tables import (
-    INT64_MAX,
-    INT64_MIN,
-    OPTIMIZERS,
-    close,
-    contents,
-    form_options,
-    make_table,
-    peek,
-    train,
-)
+from _common import INT64_MAX, INT64_MIN, close, contents
+from _tables import OPTIMIZERS, form_options, make_table, peek, train
 
 import pentad.sparse_embedding as se
 

@@ -43,8 +43,6 @@ PENTAD_EXPORT int pentad_release(AnyHandle* handle) {
   return 0;
 }
 
-PENTAD_EXPORT int pentad_release_kept() { return guarded(release_kept); }
-
 PENTAD_EXPORT int pentad_borrow(size_t bytes, void** data) {
   return guarded([&] { *data = borrow(bytes); });
 }

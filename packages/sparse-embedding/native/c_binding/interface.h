@@ -1,5 +1,5 @@
-// The conventions of the plain C interface, which _core/native.py calls. It needs nothing of Python
-// or of any framework, so one binary serves them all.
+// The conventions of the plain C interface, which _core/c_interface.py calls. It needs nothing of
+// Python or of any framework, so one binary serves them all.
 //
 // A function returns zero, or one more than a Fault, whose message pentad_error() then gives.
 #pragma once

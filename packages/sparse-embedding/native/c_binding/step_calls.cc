@@ -71,16 +71,6 @@ PENTAD_EXPORT int pentad_fetch(Handle<Table>* handle, int64_t mode, Bytes given,
   });
 }
 
-PENTAD_EXPORT int pentad_expand(Handle<Table>* handle, Bytes inverse, Bytes splits, Bytes weights,
-                                Bytes given, Bytes result) {
-  return guarded(handle, [&](Table& table) {
-    const auto rows = given.as<const float>();
-    const Layout layout =
-        layout_of(table, rows.size / table.config().dim, inverse, splits, weights);
-    expand(layout, rows.data, result.exactly<float>(layout.outputs() * layout.dim), table.pool());
-  });
-}
-
 PENTAD_EXPORT int pentad_reduce(Handle<Table>* handle, Bytes inverse, Bytes splits, Bytes weights,
                                 Bytes gradient, Bytes result) {
   return guarded(handle, [&](Table& table) {
@@ -88,6 +78,15 @@ PENTAD_EXPORT int pentad_reduce(Handle<Table>* handle, Bytes inverse, Bytes spli
     const Layout layout =
         layout_of(table, sums.size / table.config().dim, inverse, splits, weights);
     reduce(layout, gradient.exactly<float>(layout.outputs() * layout.dim), sums.data, table.pool());
+  });
+}
+
+PENTAD_EXPORT int pentad_norm(Handle<Table>* handle, Bytes given, double* norm) {
+  return guarded(handle, [&](Table& table) {
+    const auto values = given.as<const float>();
+    const size_t dim = table.config().dim;
+    const Gradient gradient{{}, std::vector<uint8_t>(values.size / dim, true), values.data, {}};
+    *norm = live_norm(gradient, dim, table.pool());
   });
 }
 

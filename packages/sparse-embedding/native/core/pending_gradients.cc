@@ -41,8 +41,8 @@ bool looks_clipped(const std::map<uint64_t, float>& weights) {
 
 double live_norm(const Gradient& gradient, size_t dim, ThreadPool& pool) {
   const size_t grain = 4 * row_grain(dim);
-  std::vector<double> parts(gradient.keys.size() / grain + 1);
-  pool.split(gradient.keys.size(), grain, [&](size_t begin, size_t end) {
+  std::vector<double> parts(gradient.live.size() / grain + 1);
+  pool.split(gradient.live.size(), grain, [&](size_t begin, size_t end) {
     parts[begin / grain] = live_squares(gradient, dim, begin, end);
   });
   return std::sqrt(std::accumulate(parts.begin(), parts.end(), 0.0));

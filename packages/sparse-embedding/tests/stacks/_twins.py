@@ -3,7 +3,8 @@
 import keras
 import numpy as np
 import tensorflow as tf
-from _tables import close, peek
+from _common import close
+from _tables import peek
 
 import pentad.sparse_embedding as se
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from _cluster import IN_ONE_TEST_PROCESS, PROCESSES
-from _tables import close, form_options, make_table
+from _common import close
+from _tables import form_options, make_table
 
 import pentad.sparse_embedding as se
 

@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, make_table, peek
+from _common import close
+from _tables import make_table, peek
 from _twins import DIM, IDS, LABELS, fit, layers, model_on, same_outputs
 
 import pentad.sparse_embedding as se

@@ -8,7 +8,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, form_options, make_table, train
+from _common import close, contents
+from _tables import form_options, make_table, train
 from _twins import DIM, IDS, LABELS, fit, model_on, models, same_outputs
 
 import pentad.sparse_embedding as se

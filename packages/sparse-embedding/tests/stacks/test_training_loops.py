@@ -4,7 +4,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from _tables import close, contents, make_table, peek
+from _common import close, contents
+from _tables import make_table, peek
 from _twins import IDS, VOCABULARY, fit, layers, model_on, same_outputs
 
 import pentad.sparse_embedding as se

@@ -1,47 +1,24 @@
-"""Embedding tables for TensorFlow whose ids have no bound.
+"""Embedding tables for TensorFlow and PyTorch whose ids have no bound.
 
 Every id gets its own row, on a device, in memory or on disk, on one worker or many, and the rows
-train as those of one dense variable would.
+train as those of one dense variable would. The names here are for TensorFlow and Keras;
+`pentad.sparse_embedding.torch` has PyTorch's.
 """
 
-# First, for its plain error where TensorFlow is missing.
-from ._binding import library as _library  # noqa: F401
+import importlib as _importlib
+import typing as _typing
 
-# isort: split
-from . import _legacy, v1  # noqa: F401
-from ._checkpoint.manager import CheckpointManager
-from ._checkpoint.save_load import load, save, scan
-from ._core.features import FeatureSpec
-from ._core.native_table import Records
-from ._keras.callbacks import CheckpointCallback, EvictionCallback
-from ._keras.embedding import Embedding
-from ._lookup.lookup import lookup_many, sparse_lookup
-from ._serving.export import export
-from ._serving.feed import Feed
-from ._table.optimizers import SGD, Adagrad, Adam, Ftrl, RowwiseAdagrad
-from ._table.table import Table, create_table
-from ._training.optimizer import Optimizer
+from ._core.frameworks import wants_tensorflow as _wants_tensorflow
 
-__all__ = [
-    "SGD",
-    "Adagrad",
-    "Adam",
-    "CheckpointCallback",
-    "CheckpointManager",
-    "Embedding",
-    "EvictionCallback",
-    "FeatureSpec",
-    "Feed",
-    "Ftrl",
-    "Optimizer",
-    "Records",
-    "RowwiseAdagrad",
-    "Table",
-    "create_table",
-    "export",
-    "load",
-    "lookup_many",
-    "save",
-    "scan",
-    "sparse_lookup",
-]
+# A program may import this package only to load a Keras file or a SavedModel that has tables.
+if _typing.TYPE_CHECKING or _wants_tensorflow(__name__):
+    from ._tensorflow import *  # noqa: F403
+    from ._tensorflow import __all__ as __all__
+else:
+
+    def __getattr__(name):
+        if name != "torch" and (name == "__all__" or not name.startswith("_")):
+            front_end = _importlib.import_module("._tensorflow", __name__)
+            if name in ("__all__", "v1", *front_end.__all__):
+                return getattr(front_end, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

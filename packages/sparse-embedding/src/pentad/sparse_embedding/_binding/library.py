@@ -21,7 +21,8 @@ except ModuleNotFoundError as error:
         raise
     raise ImportError(
         "pentad.sparse_embedding needs TensorFlow 2.16 or later. Install your own, or the extra "
-        "pentad-sparse-embedding[cpu] or pentad-sparse-embedding[cuda]"
+        "pentad-sparse-embedding[cpu] or pentad-sparse-embedding[cuda]. For PyTorch, install "
+        "pentad-sparse-embedding[torch] and import pentad.sparse_embedding.torch"
     ) from None
 
 import keras

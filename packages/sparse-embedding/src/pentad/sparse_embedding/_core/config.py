@@ -15,9 +15,11 @@ from .c_interface import Array, strings
 from .optimizers import OptimizerSettings
 
 MOST_ROWS = 10**9
+# The rows that an initializer draws, from which every id's initial row is picked.
+POOL_ROWS = 4096
 # The core's `ValueType`, in order.
 VALUE_DTYPES = ("float32", "bfloat16", "float16")
-_DIVIDE = "sum_gradients_and_div_by_ranksize"
+DIVIDE = "sum_gradients_and_div_by_ranksize"
 
 # The subclass that a front end's tables take.
 _Optimizer = TypeVar("_Optimizer", bound=OptimizerSettings)
@@ -110,7 +112,7 @@ def read_config(
         return checks.flag(name, given[name])
 
     operation = given["all2all_gradients_op"]
-    checks.choice("all2all_gradients_op", operation, ("sum_gradients", _DIVIDE))
+    checks.choice("all2all_gradients_op", operation, ("sum_gradients", DIVIDE))
     tiers = _tiers(given, device)
     if flag("enable_merge") and tiers["memory_rows"] is not None:
         raise RuntimeError("enable_merge=True needs a growing table: leave the three sizes out")
@@ -133,7 +135,7 @@ def read_config(
         **tiers,
         saved=flag("is_save"),
         replicated=flag("is_dp"),
-        averaged=operation == _DIVIDE,
+        averaged=operation == DIVIDE,
         merged=flag("enable_merge"),
         padding=padding,
         frozen_padding=flag("padding_keys_mask"),

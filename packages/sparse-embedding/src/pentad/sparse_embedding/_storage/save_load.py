@@ -119,7 +119,8 @@ def save(
         warnings.warn(
             f"{folder} held a checkpoint that these tables neither wrote nor loaded, a damaged one "
             f"or a manager's. It is kept in {folder.child(REPLACED)}. To carry on from a "
-            "checkpoint, load it first; to keep several tables in one folder, save them in one call",
+            "checkpoint, load it first; to keep several tables in one folder, save them in one "
+            "call",
             stacklevel=3,
         )
     return number

@@ -14,8 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._core import checks
-
-POOL_ROWS = 4096
+from .._core.config import POOL_ROWS
 
 
 def draw_pool(

@@ -1,12 +1,13 @@
+import numpy as np
 import pytest
-import tensorflow as tf
-from _tables import INT64_MAX, INT64_MIN, close, contents, firsts, make_table, peek, train
-
-import pentad.sparse_embedding as se
-
-
-def visit(table, ids, timestamp=None, **config):
-    se.sparse_lookup(table, ids, timestamp=timestamp, access_and_evict_config=config)
+from _common import (
+    INT64_MAX,
+    INT64_MIN,
+    close,
+    contents,
+    firsts,
+)
+from _front_end import make_table, peek, se, train, visit
 
 
 def test_an_id_gets_its_row_in_the_call_where_its_count_is_reached(make):
@@ -40,7 +41,7 @@ def test_without_timestamps_the_clock_counts_steps(make):
     table = make()
     for key in range(5):
         train(table, [key], access_and_evict_config={"eviction_threshold": 3})
-    assert tf.function(table.evict)() == 3
+    assert table.evict() == 3
     assert list(contents(table)) == [3, 4]
 
 
@@ -74,8 +75,8 @@ def test_idle_time_does_not_overflow():
 def test_eviction_bounds_memory_for_an_endless_stream():
     table, sizes = make_table(8), []
     for day in range(60):
-        ids = tf.range(2000, dtype=tf.int64) + 2000 * day
-        visit(table, tf.concat([ids, ids[:500]], 0), day, access_threshold=2, eviction_threshold=3)
+        ids = np.arange(2000) + 2000 * day
+        visit(table, np.append(ids, ids[:500]), day, access_threshold=2, eviction_threshold=3)
         table.evict()
         sizes.append(table.stats()["memory_bytes"])
     assert table.size() == 1500
@@ -112,7 +113,7 @@ def test_the_clock_follows_data_that_goes_on_in_another_unit(before, after, step
     table = make_table()
     visit(table, [-1], before, eviction_threshold=100)
     for key in range(10):
-        (train if stepping else se.sparse_lookup)(table, [key], timestamp=after + key)
+        (train if stepping else visit)(table, [key], timestamp=after + key)
         table.evict()
         assert set(range(key + 1)) <= set(contents(table))
     visit(table, [0], after + 200)

@@ -7,13 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
-from _tables import INT64_MAX, INT64_MIN, close, contents, make_table, peek, train
+from _common import INT64_MAX, INT64_MIN, SAMPLES, close, contents, data_files
+from _front_end import DamagedError, FullError, make_table, peek, se, train, visit
 
-import pentad.sparse_embedding as se
 from pentad.sparse_embedding._summary import main
 
-SAMPLES = Path(__file__).parent / "samples"
 STATE = ("rows", "waiting_ids", "step", "clock", "access_threshold", "eviction_threshold")
 
 
@@ -28,10 +26,6 @@ def carry_on(table):
     train(table, [0, 9, 77], timestamp=158)
     table.evict()
     return contents(table), peek(table, [1234]).tolist(), [table.stats()[key] for key in STATE]
-
-
-def data_files(folder):
-    return sorted(folder.glob("*.rows"))
 
 
 def test_training_goes_on_from_a_checkpoint_in_any_tiers(make, tmp_path):
@@ -101,13 +95,10 @@ def test_a_foreign_manifest_is_not_overwritten(tmp_path):
 def test_is_save_false_leaves_a_table_out(tmp_path):
     tables = [used(make_table(name="kept")), used(make_table(name="scratch", is_save=False))]
     se.save(tables, tmp_path / "ours")
-    checkpoint = tf.train.Checkpoint(tables=tables)
-    path = checkpoint.save(tmp_path / "theirs")
-    for load in lambda: se.load(tables, tmp_path / "ours"), lambda: checkpoint.restore(path):
-        for table in tables:
-            table.remove([5, 6])
-        load()
-        assert [int(table.size()) for table in tables] == [6, 4]
+    for table in tables:
+        table.remove([5, 6])
+    se.load(tables, tmp_path / "ours")
+    assert [int(table.size()) for table in tables] == [6, 4]
 
 
 def flip(path, offset):
@@ -142,7 +133,7 @@ def test_a_damaged_checkpoint_is_refused_before_any_table_changes(damage, tmp_pa
     for table in tables:
         table.assign([42], [[1, 2]])
     before = list(map(contents, tables))
-    with pytest.raises(tf.errors.DataLossError, match="damaged"):
+    with pytest.raises(DamagedError, match="damaged"):
         se.load(tables, tmp_path)
     assert list(map(contents, tables)) == before
     assert main([str(tmp_path), "--verify"]) == 1
@@ -154,9 +145,8 @@ def test_a_damaged_checkpoint_is_refused_before_any_table_changes(damage, tmp_pa
     [
         ({"dim": 3}, ValueError, "dim=3, but was saved with dim=2"),
         ({"optimizer": se.Adam()}, ValueError, "optimizer=Adam"),
-        ({"key_dtype": tf.int32}, ValueError, "key_dtype=int32"),
         ({"name": "other"}, ValueError, "no table 'other'"),
-        ({"host_vocabulary_size": 5}, tf.errors.ResourceExhaustedError, "full"),
+        ({"host_vocabulary_size": 5}, FullError, "full"),
     ],
 )
 def test_a_table_that_does_not_fit_the_checkpoint_is_refused(options, error, message, tmp_path):
@@ -172,8 +162,6 @@ def test_bad_arguments_are_refused(tmp_path):
         se.save([make_table(), make_table()], tmp_path)
     with pytest.raises(TypeError, match="tables"):
         se.save("t", tmp_path)
-    with pytest.raises(tf.errors.UnimplementedError, match="scheme"):
-        se.save(make_table(), "scheme://folder")
     with pytest.raises(FileNotFoundError, match="no checkpoint"):
         se.load(make_table(), tmp_path)
 
@@ -209,35 +197,12 @@ def test_a_checkpoint_of_format_version_1_still_loads():
     close(peek(table, -1), [0.5 - 2 / 8**0.5])
 
 
-def test_a_checkpoint_of_format_version_2_still_restores():
-    """A manager's first has bfloat16 rows -1 and 2 at 1 and 2; its second removed 2, saw -1 thrice."""
-    table = make_table(1, name="sample", optimizer=se.Adagrad(1.0, 3.0, 0.0))
-    manager = se.CheckpointManager([table, weight := tf.Variable(0.0)], SAMPLES / "version-2")
-    assert (manager.restore(1), contents(table), weight) == (1, {-1: [1], 2: [2]}, 0.25)
-    assert (manager.restore(), contents(table), weight) == (2, {-1: [1]}, 0.75)
-    assert [(batch.counts, batch.last_seen) for batch in se.scan(table)] == [(3, 1000)]
-    train(table, [-1])
-    assert contents(table) == {-1: [0.5]}
-
-
 def test_an_increment_follows_a_checkpoint_of_version_1(tmp_path):
     table, copy = (make_table(1, name="sample", optimizer=se.Adagrad(1.0)) for _ in range(2))
     folder = shutil.copytree(SAMPLES / "version-1", tmp_path / "saved")
     se.load(table, folder), table.assign([9], [[9]]), se.save(table, folder, incremental=True)
     se.load(copy, folder)
     assert contents(copy) == {-1: [0.5], 3: [3], 9: [9]} and len(data_files(folder)) == 3
-
-
-def test_an_increment_reads_only_the_changed_rows_from_a_device(tmp_path, monkeypatch):
-    table = make_table(form="device")
-    train(table, range(1000)), se.save(table, tmp_path), train(table, [5, 6])
-    device, read = table._store.device, []
-    records = device.records
-    monkeypatch.setattr(device, "records", lambda *a: read.append(records(*a)) or read[-1])
-    se.save(table, tmp_path, incremental=True)
-    assert sum(map(len, read)) == 2
-    [batch] = se.scan(table)
-    assert dict(zip(batch.ids.tolist(), batch.rows.tolist(), strict=True)) == contents(table)
 
 
 def holding(ids, name="t"):
@@ -362,3 +327,37 @@ def test_ctrl_c_on_any_line_of_a_load_swaps_all_tables_or_none(tmp_path):
             sys.settrace(tracer)
         outcomes.append(tuple(int(table.size()) for table in tables))
     assert set(outcomes) == {(0, 0), (1, 1)}
+
+
+@pytest.mark.parametrize("writer", ["tensorflow", "pytorch"])
+def test_a_checkpoint_from_either_framework_trains_on(writer):
+    """Each stepped [7, 7, -1, -1, 9] from ones at time 1000, with thresholds of 2 and 100."""
+    table = make_table(1, name="sample", optimizer=se.Adagrad(1.0, 5.0, 0.0))
+    se.load(table, SAMPLES / f"from-{writer}")
+    train(table, [7] * 4 + [9, 11], timestamp=1100)
+    assert table.evict() == 1
+    assert list(contents(table)) == [7, 9]
+    close(peek(table, [7, 9, 11]), [[1 - 2 / 3 - 4 / 5], [1 - 6**-0.5], [1]])
+
+
+def test_rows_only_starts_another_optimizer_afresh(make, tmp_path):
+    se.save(table := used(make_table(optimizer=se.Adam())), tmp_path / "saved")
+    copy = make(optimizer=se.Adagrad(1.0, 3.0, 0.0))
+    se.load(copy, tmp_path / "saved", rows_only=True)
+    assert contents(copy) == contents(table) and copy.stats()["step"] == 0
+    train(copy, [5])
+    close(peek(copy, [5, 1234]), peek(table, [5, 1234]) - [[0.5], [0]])
+
+
+def test_a_table_and_its_checkpoint_stream_in_batches(make, tmp_path):
+    table, folder = make(), tmp_path / "saved"
+    visit(table, range(25), 100), se.save(table, folder)
+    train(table, [3, 3, 30], timestamp=107), table.remove([4, 5])
+    se.save(table, folder, incremental=True)
+    expected = {key: (row, 1, 100) for key, row in contents(table).items()}
+    expected |= {key: (expected[key][0], count, 107) for key, count in {3: 3, 30: 1}.items()}
+    for source in table, folder:
+        batches = list(se.scan(source, batch_size=10))
+        assert [len(batch.ids) for batch in batches] == [10, 10, 4]
+        ids, *rest = (np.concatenate(column).tolist() for column in zip(*batches, strict=True))
+        assert dict(zip(ids, zip(*rest, strict=True), strict=True)) == expected

@@ -8,13 +8,11 @@ from pathlib import Path
 import hypothesis
 import numpy as np
 import pytest
-import tensorflow as tf
+from _common import INT64_MAX, INT64_MIN, close, contents
+from _front_end import OPTIMIZERS, FullError, Trainer, make_table, peek, se
 from _oracle import Oracle
-from _tables import INT64_MAX, INT64_MIN, OPTIMIZERS, close, contents, make_table, peek
 from hypothesis import stateful
 from hypothesis import strategies as st
-
-import pentad.sparse_embedding as se
 
 KEYS = [INT64_MIN, -1, *range(10), 2**40, INT64_MAX]
 IDS = st.lists(st.sampled_from(KEYS), max_size=8)
@@ -41,7 +39,7 @@ class Machine(stateful.RuleBasedStateMachine):
     def __init__(self, device):
         super().__init__()
         self.device, self.folder = device, Path(tempfile.mkdtemp())
-        self.optimizer, self.random = se.Optimizer(), np.random.default_rng(0)
+        self.random = np.random.default_rng(0)
         self.pending, self.saved = [], None
         # The thresholds that lookups gave this table, which win over a checkpoint's.
         self.given = {}
@@ -49,18 +47,21 @@ class Machine(stateful.RuleBasedStateMachine):
     def teardown(self):
         shutil.rmtree(self.folder)
 
-    def build(self, sparse, sizes, on_device, **options):
+    def build(self, sparse, sizes, on_device, seed=None, **options):
+        options["seed"] = seed
         if sizes:
             top, host, disk = sizes
             options |= {"device_vocabulary_size": top, "host_vocabulary_size": host}
             options |= {"ssd_vocabulary_size": disk, "ssd_data_path": self.folder if disk else None}
-            options["device"] = self.device if on_device else None
-        table = se.create_table(tf.int64, 3, "t", "random_normal", optimizer=sparse, **options)
+        table = make_table(
+            3, optimizer=sparse, device=self.device if sizes and on_device else None, **options
+        )
         return table, sum(sizes or [np.inf])
 
     @stateful.initialize(sparse=st.sampled_from(list(OPTIMIZERS.values())), layout=LAYOUTS)
     def create(self, sparse, layout):
         self.table, self.capacity = self.build(sparse, seed=1, **layout)
+        self.trainer = Trainer(self.table)
         initial_rows = dict(zip(KEYS, peek(make_table(3), KEYS), strict=True))
         self.oracle = Oracle(sparse, lambda key: initial_rows[key])
 
@@ -69,7 +70,7 @@ class Machine(stateful.RuleBasedStateMachine):
         oracle = copy.deepcopy(self.oracle)
         change(oracle)
         if len(oracle.rows) > self.capacity:
-            with pytest.raises(tf.errors.ResourceExhaustedError, match="full"):
+            with pytest.raises(FullError, match="full"):
                 call()
             return None
         self.oracle = oracle
@@ -77,29 +78,24 @@ class Machine(stateful.RuleBasedStateMachine):
 
     @stateful.rule(ids=IDS, timestamp=st.none() | st.integers(0, 9), policy=POLICIES)
     def look_up(self, ids, timestamp, policy):
-        with tf.GradientTape() as tape:
-            rows = self.attempt(
-                lambda oracle: oracle.visit(ids, timestamp, **policy),
-                lambda: se.sparse_lookup(
-                    self.table, ids, timestamp=timestamp, access_and_evict_config=policy
-                ),
-            )
+        gradient = self.random.normal(size=(len(ids), 3)).astype("float32")
+        rows = self.attempt(
+            lambda oracle: oracle.visit(ids, timestamp, **policy),
+            lambda: self.trainer.backward(
+                ids, gradient, timestamp=timestamp, access_and_evict_config=policy
+            ),
+        )
         if rows is not None:
             self.given |= policy
             close(rows, np.reshape(self.oracle.read(ids), (-1, 3)), 1e-4)
-            gradient = self.random.normal(size=rows.shape).astype("float32")
-            ticket = tape.gradient(rows, self.table.trainable_variables[0], tf.constant(gradient))
-            pairs = [
-                pair for pair in zip(ids, gradient, strict=True) if pair[0] in self.oracle.rows
-            ]
-            self.pending.append((ticket, pairs))
+            pairs = zip(ids, gradient, strict=True)
+            self.pending.append([pair for pair in pairs if pair[0] in self.oracle.rows])
 
     @stateful.precondition(lambda self: self.pending)
     @stateful.rule()
     def update(self):
-        tickets, pairs = zip(*self.pending, strict=True)
-        self.optimizer.apply([tf.add_n(tickets)], self.table.trainable_variables)
-        self.oracle.update(pair for some in pairs for pair in some)
+        self.trainer.step()
+        self.oracle.update(pair for pairs in self.pending for pair in pairs)
         self.pending = []
 
     @stateful.rule(ids=IDS)
@@ -117,7 +113,7 @@ class Machine(stateful.RuleBasedStateMachine):
 
     def forget(self, ids):
         self.oracle.remove(ids)
-        for _, pairs in self.pending:
+        for pairs in self.pending:
             pairs[:] = [pair for pair in pairs if pair[0] not in ids]
 
     @stateful.rule(ids=IDS)
@@ -145,7 +141,8 @@ class Machine(stateful.RuleBasedStateMachine):
         if len(self.saved.rows) <= capacity:
             se.load(table, self.folder / "saved")
             self.forget(KEYS)
-            self.pending = [] if layout else self.pending
+            if layout:
+                self.pending, self.trainer = [], Trainer(table)
             self.table, self.capacity, self.oracle = table, capacity, copy.deepcopy(self.saved)
             self.given = {} if layout else self.given
             vars(self.oracle).update(self.given)
