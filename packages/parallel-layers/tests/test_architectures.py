@@ -9,6 +9,7 @@ from support.architectures import (
     EVEN,
     MIXTURES,
     UNEVEN,
+    Architecture,
     build,
     call,
     described,
@@ -180,6 +181,12 @@ def test_a_plan_in_transformers_words_is_followed():
 def test_a_plan_that_cannot_be_followed_is_refused(plan, error, message):
     with pytest.raises(error, match=message):
         pl.parallelize(build("Llama"), pl.Grid(), tp_plan=plan)
+
+
+def test_models_that_share_an_activation_module_are_sharded_apart():
+    first, second = (build(Architecture("xlm", "AutoModel", options={"emb_dim": 64})) for _ in "ab")
+    assert first.ffns[0].act is second.ffns[0].act
+    close(*(call(pl.parallelize(model, pl.Grid())) for model in (first, second)))
 
 
 def describe_changed_model():

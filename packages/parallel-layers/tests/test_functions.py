@@ -12,6 +12,7 @@ from support.oracle import ALONE, EVERY_MODE, F64, SMALL_CUBES, Setup, close, de
 from support.processes import on_processes
 from torch import nn
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
+from torch.utils.flop_counter import FlopCounterMode
 
 import pentad.parallel_layers as pl
 
@@ -235,3 +236,14 @@ def check_gradients_own_their_memory():
 
 def test_aliases_never_corrupt_a_gradient():
     on_processes(3, check_gradients_own_their_memory)
+
+
+def gradient_under_a_dispatch_mode():
+    layer = pl.Linear(4, 6, grid=pl.Grid("1d"))
+    with FlopCounterMode(display=False):
+        layer(torch.ones(3, 4)).sum().backward()
+    return layer.weight.grad.to_local().shape
+
+
+def test_gradients_stay_sharded_under_a_dispatch_mode():
+    assert on_processes(2, gradient_under_a_dispatch_mode) == [(3, 4)] * 2

@@ -17,21 +17,22 @@ class PeakMemory(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         result = func(*args, **(kwargs or {}))
-        if self._note(result):  # FSDP resizes storages, so their sizes are read anew
+        # FSDP resizes storages, so all sizes are read anew, unless little has been added.
+        if self._note(result) > self.peak / 2000:
             self.peak = max(self.peak, sum(each.nbytes() for each in self._storages.values()))
         return result
 
     def _note(self, values):
-        is_new = False
+        added = 0
         with torch._C.DisableTorchFunction():
             for tensor in tree_leaves(values):
                 while (inner := _inner(tensor)) is not None:
                     tensor = inner
                 if type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_meta:
                     storage = tensor.untyped_storage()
-                    is_new |= id(storage) not in self._storages
+                    added += storage.nbytes() * (id(storage) not in self._storages)
                     self._storages[id(storage)] = storage
-        return is_new
+        return added
 
 
 def _inner(tensor):

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import pentad.parallel_layers as pl
 from pentad.parallel_layers._grid import context_of
 
-PLACEMENTS = ["last", "first", "partial", "beside plain"]
+PLACEMENTS = ["last", "first", "partial", "beside plain", "without autograd"]
 # Their results are uninitialized memory.
 _NO_VALUES = ("empty", "new_empty", "resize")
 
@@ -52,13 +52,15 @@ def _verdicts(grid, op, count):
                 continue
             for placement in PLACEMENTS:
                 try:
-                    actual = _run(function, arguments, in_place, _placer(grid, placement))
+                    with torch.set_grad_enabled(placement != "without autograd"):
+                        actual = _run(function, arguments, in_place, _placer(grid, placement))
                 except Exception as error:
                     yield f"raises {type(error).__name__} ({placement}): {str(error)[:150]}"
                     continue
                 try:
                     if not op.name.startswith(_NO_VALUES):
-                        torch.testing.assert_close(actual, expected, equal_nan=True)
+                        parts = slice(2 if placement == "without autograd" else 3)
+                        torch.testing.assert_close(actual[parts], expected[parts], equal_nan=True)
                     yield "right"
                 except AssertionError as error:
                     yield f"wrong ({placement}): {str(error)[:300]}"

@@ -56,7 +56,9 @@ def probability(name: str, value: object) -> float:
 def floating_dtype(name: str, value: object) -> None:
     """Refuse anything but a floating-point dtype."""
     if not (isinstance(value, torch.dtype) and value.is_floating_point):
-        raise TypeError(f"{name}={value!r} is no floating-point dtype; pass one like torch.bfloat16")
+        raise TypeError(
+            f"{name}={value!r} is no floating-point dtype; pass one like torch.bfloat16"
+        )
 
 
 def one_of(name: str, value: object, choices: Sequence[object]) -> None:

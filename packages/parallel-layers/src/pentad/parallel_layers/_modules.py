@@ -30,6 +30,11 @@ def is_peft_model(module: object) -> bool:
     return any(base.__name__ == "PeftModel" for base in type(module).__mro__)
 
 
+def is_shared_activation(module: nn.Module) -> bool:
+    """Whether this is one of Transformers' activations, of which all models may use one instance."""
+    return type(module).__module__ == "transformers.activations" and not list(module.parameters())
+
+
 def is_transposed(module: nn.Module) -> bool:
     """Whether this is GPT-2's linear layer, whose weight is `[in, out]`."""
     return type(module).__name__ == "Conv1D" and is_from("transformers", module)

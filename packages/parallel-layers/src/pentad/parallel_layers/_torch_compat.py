@@ -184,7 +184,9 @@ class CustomPlacement(Partial):
     def is_partial(self, reduce_op: str | None = None) -> bool:
         return False
 
-    def _partition_value(self, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int) -> torch.Tensor:
+    def _partition_value(
+        self, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int
+    ) -> torch.Tensor:
         return self.take_shard(tensor, mesh, mesh_dim)
 
     def _reduce_value(self, *_: Any, **__: Any) -> torch.Tensor:

@@ -8,7 +8,12 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._torch_compat import disable_torch_function, hidden_from_dispatch_modes, in_backward, in_pipeline_shape_inference
+from .._torch_compat import (
+    disable_torch_function,
+    hidden_from_dispatch_modes,
+    in_backward,
+    in_pipeline_shape_inference,
+)
 from .._transport import Transport
 
 _EVERY = 64  # calls between two checks, once the first have passed

@@ -27,10 +27,15 @@ class SectionShard(CustomPlacement):
             return whole
         rank = MeshPosition(tuple(mesh.shape), tuple(mesh.get_coordinate() or ())).rank
         own = [at for run in self.runs if run.shard == rank for at in range(run.start, run.stop)]
-        return whole.index_select(self.along, torch.tensor(own, dtype=torch.int64, device=whole.device))
+        return whole.index_select(
+            self.along, torch.tensor(own, dtype=torch.int64, device=whole.device)
+        )
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SectionShard) and (self.along, self.runs) == (other.along, other.runs)
+        return isinstance(other, SectionShard) and (self.along, self.runs) == (
+            other.along,
+            other.runs,
+        )
 
     def __ne__(self, other: object) -> bool:
         return not self == other

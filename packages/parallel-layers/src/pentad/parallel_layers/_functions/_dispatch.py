@@ -53,6 +53,10 @@ _is_metadata = lru_cache(maxsize=4096)(is_metadata)
 
 @outside_selective_checkpointing
 def _run(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if not torch.is_grad_enabled():
+        result = _elementwise.on_like_shards(func, args, kwargs)
+        if result is not NotImplemented:
+            return result
     call = Call(func, args, kwargs)
     check_writable(call)
     converter = call.converter
@@ -79,7 +83,8 @@ def _torch_function(
         result = handler(func, *args, **kwargs)
         if result is not NotImplemented:
             return result
-    if _is_metadata(func):
+    # ATen's `detach` arrives here from a dispatch mode, as autograd stores a gradient.
+    if _is_metadata(func) or func is torch.ops.aten.detach.default:
         with without_subclass_functions():
             return func(*args, **kwargs)
     return _run(func, args, kwargs)

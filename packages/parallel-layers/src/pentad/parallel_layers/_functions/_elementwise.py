@@ -1,6 +1,6 @@
 """Functions that treat each element, or each matrix of a batch, on its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from torch.distributed.tensor import DTensor
 from .._dtensor import GridTensor, layout_of, local_data
 from .._ops import LocalShard, broadcast_to, redistribute, share_generators
 from .._sharding import DimSharding, Layout, axes_of, replicated, shape_of
+from .._torch_compat import disable_torch_function, local_tensor, spec_of
 from ._aliasing import store, written
-from ._call import Call, map_tensors
+from ._call import Call, map_tensors, torch_name, written_by
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
 _FUNCTIONS = """
@@ -68,6 +69,37 @@ def elementwise(call: Call) -> Any:
         result = call.run(operands)
         written(call, target)
     return map_tensors(lambda _: target, result)
+
+
+def on_like_shards(func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A short cut for what optimizers do: elementwise, outside autograd, on tensors of one spec."""
+    first, name = args[0] if args else None, torch_name(func)
+    if name not in ELEMENTWISE or name == "where" or type(first) is not GridTensor:
+        return NotImplemented
+    with disable_torch_function():
+        spec, layout, shards = spec_of(first), layout_of(first), list(args)
+        if (
+            layout is None
+            or not first.is_contiguous()
+            or any(map(torch.is_tensor, kwargs.values()))
+        ):
+            return NotImplemented
+        for index, arg in enumerate(args):
+            if isinstance(arg, torch.Tensor):
+                alike = type(arg) is GridTensor and (spec_of(arg) is spec or spec_of(arg) == spec)
+                if not alike or arg.view_of is not None:
+                    return NotImplemented
+                shards[index] = local_tensor(arg)
+                if type(shards[index]) is not torch.Tensor:  # still on its way
+                    return NotImplemented
+        result = func(*shards, **kwargs)
+        if written_by(func, args, kwargs) is None:
+            return (
+                result if result is NotImplemented else first.converter.as_dtensor(result, layout)
+            )
+        torch.autograd.graph.increment_version(first)
+    first.writes.count += 1
+    return first
 
 
 def batched_matmul(call: Call) -> Any:

@@ -9,7 +9,8 @@ from ._plan import Role, sharding_plan
 from ._safetensors import Weights
 
 __all__ = [
-    "Description", "Role", "sharding_plan",
+    "Description",
+    "Role",
     "Weights",
     "allow_accelerate",
     "describe",
@@ -17,4 +18,5 @@ __all__ = [
     "materialize",
     "parallelize",
     "sharded_logits",
+    "sharding_plan",
 ]

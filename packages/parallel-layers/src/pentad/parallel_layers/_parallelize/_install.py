@@ -8,6 +8,7 @@ from torch.distributed.tensor import DTensor
 
 from .._dtensor import accept_whole_tensors, cut_shard, replace_tensors
 from .._grid import GridContext, context_of
+from .._modules import is_shared_activation
 from .._saving import guard_save_pretrained
 from .._sharding import Layout, dtensor_compatible, replicated
 from ._forward import Forward, forward_of
@@ -23,6 +24,8 @@ def install(runtime: Runtime, root: nn.Module, plan: ShardingPlan) -> None:
     for module in root.modules():
         if (forward := forward_of(module)) is not None:
             forward.runtime = runtime  # a copy of a module has one of its own
+            continue
+        if is_shared_activation(module):
             continue
         module.register_load_state_dict_pre_hook(accept_whole_tensors)
         role, pairs = plan.roles.get(module, Role()), plan.pairs.get(module, [])

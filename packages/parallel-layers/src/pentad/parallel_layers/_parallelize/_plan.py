@@ -75,7 +75,11 @@ class ShardingPlan:
 
 
 def sharding_plan(
-    model: nn.Module, mode: Mode, tp_plan: Any = None, gather_logits: bool = True, alone: bool = True
+    model: nn.Module,
+    mode: Mode,
+    tp_plan: Any = None,
+    gather_logits: bool = True,
+    alone: bool = True,
 ) -> ShardingPlan:
     """Plan from `tp_plan`, else from the model's own plan and its structure.
 
@@ -103,9 +107,10 @@ def sharding_plan(
     return planner.plan
 
 
-def _head(model: Any, required: bool) -> nn.Module | None:
-    """The layer that makes the logits."""
-    head = model.get_output_embeddings() if hasattr(model, "get_output_embeddings") else None
+def _head(model: nn.Module, required: bool) -> nn.Module | None:
+    """The layer that makes the logits, also where a module of the user's wraps the model."""
+    inner: Any = next((m for m in model.modules() if hasattr(m, "get_output_embeddings")), None)
+    head = None if inner is None else inner.get_output_embeddings()
     if isinstance(head, nn.Module) and features_of(base_of(head)):
         return base_of(head)
     if not required:

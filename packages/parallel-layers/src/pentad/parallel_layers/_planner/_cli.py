@@ -112,13 +112,26 @@ def _modes(**options: Any) -> str:
 
 def _jobs(config: str, top: int | None, **options: Any) -> str:
     estimates = plan_job(config, **options)
-    rows = ["tensor,data,pipeline,model state,activations,peak memory,fits,sent,step time".split(",")]
+    rows = [
+        [
+            "tensor",
+            "data",
+            "pipeline",
+            "model state",
+            "activations",
+            "peak memory",
+            "fits",
+            "sent",
+            "step time",
+        ]
+    ]
     for each in estimates[:top]:
         state = each.parameter_bytes + each.gradient_bytes + each.optimizer_bytes
         rows.append(
             [
                 str(each.tensor_parallel) + " SP" * each.sequence_parallel,
-                str(each.data_parallel) + (" FSDP" if each.fsdp else " DDP") * (each.data_parallel > 1),
+                str(each.data_parallel)
+                + (" FSDP" if each.fsdp else " DDP") * (each.data_parallel > 1),
                 str(each.pipeline_parallel),
                 *map(format_bytes, (state, each.activation_bytes, each.peak_memory)),
                 "-" if options["memory_limit"] is None else "yes" if each.fits else "no",

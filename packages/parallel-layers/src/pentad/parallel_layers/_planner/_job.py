@@ -151,8 +151,14 @@ def plan_job(
     mixed = mixed_precision and dtype.itemsize < 4
     stored = 4 if mixed else dtype.itemsize
     precision = Precision(stored, dtype.itemsize, OPTIMIZER_STATES[optimizer] * stored)
-    step = partial(trace_step, model, seq_len, inputs, dtype, checkpointing=activation_checkpointing)
-    trace_for, weights_for, groups = cache(step), cache(partial(weights_of, model)), _head_groups(model)
+    step = partial(
+        trace_step, model, seq_len, inputs, dtype, checkpointing=activation_checkpointing
+    )
+    trace_for, weights_for, groups = (
+        cache(step),
+        cache(partial(weights_of, model)),
+        _head_groups(model),
+    )
 
     def link(ranks: int) -> _Link:
         """For groups that lie within each run of this many ranks."""
@@ -162,10 +168,15 @@ def plan_job(
         microbatches = batch_size // (split.data * micro_batch_size)
         trace = trace_for(mixed and not split.fsdp)
         weights = weights_for(split.tensor, split.pipeline > 1)
-        stages = [Stage(at, split, trace, weights, precision, groups) for at in range(split.pipeline)]
+        stages = [
+            Stage(at, split, trace, weights, precision, groups) for at in range(split.pipeline)
+        ]
         passes, reductions, sent = [], [], []
         for stage in stages:
-            (tensor, collectives), (passed, sends) = stage.tensor_traffic(), stage.pipeline_traffic()
+            (tensor, collectives), (passed, sends) = (
+                stage.tensor_traffic(),
+                stage.pipeline_traffic(),
+            )
             data = stage.data_traffic(microbatches)
             passes.append(
                 micro_batch_size * stage.operations() / flops
@@ -176,7 +187,9 @@ def plan_job(
             sent.append(microbatches * micro_batch_size * (tensor + passed) + data[0])
         seconds = float(sum(passes) + (microbatches - 1) * max(passes) + max(reductions))
         peak, *parts = max(stage.memory(micro_batch_size, microbatches) for stage in stages)
-        return JobEstimate(*split, microbatches, *parts, peak, peak <= limit, round(max(sent)), seconds)
+        return JobEstimate(
+            *split, microbatches, *parts, peak, peak <= limit, round(max(sent)), seconds
+        )
 
     stacks = blocks_of(model)
     most_stages = len(stacks[0]) if len(stacks) == 1 else 1
@@ -189,7 +202,11 @@ def _splits(ranks: int, microbatches: int, most_stages: int) -> Iterator[Paralle
     for data, pipeline in itertools.product(divisors, divisors):
         tensor, rest = divmod(ranks, data * pipeline)
         # 1F1B needs a microbatch for each stage.
-        if not rest and not microbatches % data and pipeline <= min(most_stages, microbatches // data):
+        if (
+            not rest
+            and not microbatches % data
+            and pipeline <= min(most_stages, microbatches // data)
+        ):
             for fsdp, sequence in itertools.product({False, data > 1}, {False, tensor > 1}):
                 yield Parallelism(tensor, data, pipeline, fsdp, sequence)
 

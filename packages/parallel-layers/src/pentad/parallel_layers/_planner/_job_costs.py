@@ -51,7 +51,10 @@ class Precision(NamedTuple):
 
 def weights_of(model: nn.Module, ranks: int, staged: bool) -> Weights:
     """If `staged`, the first and last unit each hold a weight that they share."""
-    layouts, position = sharding_plan(model, Mode("1d", (ranks,))).layouts, MeshPosition((ranks,), (0,))
+    layouts, position = (
+        sharding_plan(model, Mode("1d", (ranks,))).layouts,
+        MeshPosition((ranks,), (0,)),
+    )
     blocks = [block for stack in blocks_of(model) for block in stack]
     units = {part: unit for unit, block in enumerate(blocks, 1) for part in block.modules()}
     weights = Weights(*np.zeros((3, len(blocks) + 2), np.int64))
@@ -66,7 +69,9 @@ def weights_of(model: nn.Module, ranks: int, staged: bool) -> Weights:
                 elements = math.prod(position.local_shape(layout))
                 weights.held[unit] += elements
                 weights.trained[unit] += elements * parameter.requires_grad
-                weights.largest[unit] = max(weights.largest[unit], elements * parameter.requires_grad)
+                weights.largest[unit] = max(
+                    weights.largest[unit], elements * parameter.requires_grad
+                )
     return weights
 
 
@@ -132,8 +137,8 @@ class Stage:
         rows = trace.allocations[self._own[trace.allocations["unit"]]]
         live = self._live(rows[~rows["is_gradient"]], examples)
         in_flight = min(split.pipeline - self._index, microbatches)
-        activations = in_flight * live[trace.backward_start - 1]
-        live += activations - live[trace.backward_start - 1]
+        activations = in_flight * live[trace.backward_start]
+        live += activations - live[trace.backward_start]
         live += self._gradients(rows[rows["is_gradient"]], gradients, microbatches)
         if split.fsdp:
             live += self._unsharded()
@@ -145,7 +150,9 @@ class Stage:
 
     def _live(self, rows: npt.NDArray[np.void], examples: int) -> npt.NDArray[np.float64]:
         """The bytes of these allocations at each time."""
-        size = rows["size"] * np.where(rows["per_example"], examples, 1) * self._shares[rows["split"]]
+        size = (
+            rows["size"] * np.where(rows["per_example"], examples, 1) * self._shares[rows["split"]]
+        )
         length = len(self._trace.unit_at) + 1
         changes = np.bincount(rows["start"], size, length) - np.bincount(rows["stop"], size, length)
         return changes.cumsum(dtype=np.float64)[:-1]
@@ -174,11 +181,14 @@ class Stage:
         gathered, reduced = held * float(sizes.computed), trained * float(sizes.stored)
         if self._split.pipeline > 1:
             return np.full(len(trace.unit_at), gathered.sum())
-        block, block_gradient = (each[self._is_block].max(initial=0) for each in (gathered, reduced))
+        block, block_gradient = (
+            each[self._is_block].max(initial=0) for each in (gathered, reduced)
+        )
         root, root_gradient = (each[~self._is_block].sum() for each in (gathered, reduced))
         # A block's parameters, the next one's on their way, and the last one's reduce-scatter.
         live = root + block * (1 + self._is_block[trace.unit_at])
         backward = slice(trace.backward_start, None)
         live[backward] += block_gradient * (trace.unit_at[backward] < len(held) - 1)
-        live[-1] = max(live[-1], root_gradient * (1 + 1 / self._split.data))
+        # The root's reduce-scatter: its input, the copy of that which gloo makes, and its output.
+        live[-1] = block_gradient + root_gradient * (2 + 1 / self._split.data)
         return np.asarray(live)

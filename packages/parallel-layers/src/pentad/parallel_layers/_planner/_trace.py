@@ -163,7 +163,9 @@ class _Recorder(TorchDispatchMode):
         """Say how new tensors are sharded from here on, and those of this code's backward."""
         self._place = _Place(self._place.unit if unit is None else unit, forward)
         self._first_nodes.append(next_node_number())
-        self._backward_places.append(_Place(self._place.unit, forward if backward is None else backward))
+        self._backward_places.append(
+            _Place(self._place.unit, forward if backward is None else backward)
+        )
 
     def _block(self, body: Callable[..., Any], unit: int, *args: Any, **kwargs: Any) -> Any:
         self._move(Split.TOKENS if unit > 1 else Split.NOTHING, unit=unit)
@@ -200,14 +202,20 @@ class _Recorder(TorchDispatchMode):
         output = body(x, *rest, **kwargs)
         if not is_column:
             summed = role.output == "residual" or "rowwise" in role.style
-            self._count(next(tensors_in(output)), forward=(2, 1 + (role.output == "whole")) if summed else (1, 1))
+            self._count(
+                next(tensors_in(output)),
+                forward=(2, 1 + (role.output == "whole")) if summed else (1, 1),
+            )
             if role.output == "residual":
                 self._count(next(tensors_in(output)), backward=(0, 1))
         self._move(split if is_column else Split.TOKENS if role.output == "residual" else outer)
         return output
 
     def _count(
-        self, tensor: torch.Tensor, forward: Sequence[int] = (0, 0), backward: Sequence[int] = (0, 0)
+        self,
+        tensor: torch.Tensor,
+        forward: Sequence[int] = (0, 0),
+        backward: Sequence[int] = (0, 0),
     ) -> None:
         """Note how often a tensor travels, without and with sequence parallelism."""
         times = np.add(forward, np.multiply(backward, tensor.requires_grad and not in_backward()))

@@ -88,15 +88,20 @@ def one_example(model: Any, seq_len: int, inputs: Any) -> dict[str | None, torch
         inputs = {None: inputs}
     if inputs is not None:
         if not isinstance(inputs, Mapping):
-            raise TypeError(f"inputs is a {type(inputs).__name__}; pass a tensor, or a dict of them")
+            raise TypeError(
+                f"inputs is a {type(inputs).__name__}; pass a tensor, or a dict of them"
+            )
         for name, value in inputs.items():
             _checks.tensor(f"inputs[{name!r}]", value)
         return {name: value[:1] for name, value in inputs.items()}
     ids = torch.ones(1, seq_len, dtype=torch.int64, device="cpu")
     if (main := getattr(model, "main_input_name", None)) == "input_ids":
-        has_head = model.get_output_embeddings() is not None
-        second = "labels" if has_head else "decoder_input_ids"
-        return dict.fromkeys([main, *[second] * (has_head or model.config.is_encoder_decoder)], ids)
+        wanted = {
+            "input_ids": True,
+            "decoder_input_ids": model.config.is_encoder_decoder,
+            "labels": model.get_output_embeddings() is not None,
+        }
+        return {name: ids for name, is_wanted in wanted.items() if is_wanted}
     first = next(m for m in model.modules() if list(m.parameters(recurse=False)))
     if main is None and isinstance(first, nn.Embedding):
         return {None: ids}
