@@ -55,6 +55,8 @@ nav:
       - parallel-layers/modes.md
       - parallel-layers/training.md
       - parallel-layers/existing-models.md
+      - parallel-layers/fine-tuning.md
+      - parallel-layers/planning.md
       - parallel-layers/reference.md
       - parallel-layers/limits.md
       - parallel-layers/comparison.md

@@ -1,8 +1,8 @@
 """A training step of whole models on two CPU ranks with one thread each, beside torch's own API.
 
 `parallelize` gets no plan. torch's `parallelize_module` gets a hand-written one, with the logits
-sharded under `loss_parallel`. A step is forward with labels, backward and fused AdamW, in float32. Losses
-are compared first. The sides then take turns, and a sample is the slower rank's time.
+sharded under `loss_parallel`. A step is forward, backward and fused AdamW in float32.
+Losses are compared first. The sides then take turns, and a sample is the slower rank's time.
 """
 
 import copy
@@ -34,7 +34,7 @@ TRANSPORTS = {"shm": "shared memory", "torch": "gloo"}
 
 
 def smollm():
-    """SmolLM2-135M's sizes. torch cannot give 2 ranks whole heads of its 9, so attention gathers."""
+    """SmolLM2-135M's sizes. torch cannot split its 9 heads in two, so attention gathers."""
     config = transformers.LlamaConfig(
         vocab_size=49152,
         hidden_size=576,

@@ -1,4 +1,4 @@
-"""A small Llama, its data, and its training on one process, which the parallel examples must match."""
+"""A small Llama, its data, and its training on one process, which the examples must match."""
 
 import sys
 from pydoc_data.topics import topics

@@ -37,7 +37,7 @@ class Stage(nn.Module):
 
 
 def pipeline(module, mesh, device, microbatches):
-    """A function that runs a batch forward and backward; on the last stage it returns the losses."""
+    """A function that runs a batch forward and backward, and returns the last stage's losses."""
     index, count = mesh.get_local_rank(), mesh.size()
     stage = PipelineStage(module, index, count, device, group=mesh.get_group())
     schedule = Schedule1F1B(stage, microbatches, loss_fn=lambda loss, _: loss)

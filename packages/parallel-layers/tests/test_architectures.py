@@ -1,4 +1,4 @@
-"""Architectures that `parallelize` knows nothing of equal the dense model, and send what Llama does."""
+"""Architectures that `parallelize` has no code for equal the dense model, and send little."""
 
 import copy
 

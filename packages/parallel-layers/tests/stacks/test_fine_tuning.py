@@ -1,4 +1,4 @@
-"""LoRA, losses on sharded logits and sequence parallelism, beside the same program on one process."""
+"""LoRA, losses on sharded logits and sequence parallelism, beside one process."""
 
 import copy
 

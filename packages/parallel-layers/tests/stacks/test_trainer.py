@@ -39,7 +39,9 @@ class Regressor(nn.Module):
         return {"loss": (logits.sum(-1) - labels.clamp(min=0)).square().mean(), "logits": logits}
 
 
-def make_trainer(folder, mode, replicas=1, stock=False, layers=False, dropout=0.0, **options):
+def make_trainer(
+    folder, mode, replicas=1, stock=False, layers=False, dropout=0.0, lora=False, **options
+):
     import transformers
 
     grid = None
@@ -55,6 +57,11 @@ def make_trainer(folder, mode, replicas=1, stock=False, layers=False, dropout=0.
     else:
         model = perturbed(transformer("LlamaForCausalLM", attention_dropout=dropout))
         model = pl.parallelize(model, grid) if grid else model
+    if lora:
+        import peft
+
+        torch.manual_seed(0)
+        model = peft.get_peft_model(model, peft.LoraConfig(r=2, task_type="CAUSAL_LM"))
     arguments = transformers.TrainingArguments(
         folder,
         per_device_train_batch_size=4 // replicas,
@@ -150,3 +157,25 @@ def test_on_gpus_accelerate_names_ours_before_it_refuses_dtensors(accelerate):
     refuse_accelerate(model)  # as parallelize does there
     with pytest.raises(ValueError, match=r"hf\.Trainer"):
         accelerate.Accelerator(cpu=True).prepare(model)
+
+
+def logits_in_training(folder):
+    trainer, seen = make_trainer(folder, "1d", save_strategy="no"), set()
+    trainer.model.register_forward_hook(
+        lambda _, __, output: seen.add(output.logits.to_local().shape[-1])
+    )
+    trainer.train()
+    return seen
+
+
+def test_no_rank_holds_the_whole_logits_in_training(tmp_path):
+    assert on_processes(2, logits_in_training, tmp_path) == [{12}, {11}]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_lora_trains_and_resumes(tmp_path):
+    pytest.importorskip("peft")
+    expected = run(tmp_path / "stock", None, {"stock": True, "lora": True})
+    same(on_processes(2, run, tmp_path, "1d", {"lora": True})[0], expected)
+    resume = str(tmp_path / "checkpoint-2")
+    same(on_processes(2, run, tmp_path / "on", "1d", {"lora": True}, resume)[0], expected)

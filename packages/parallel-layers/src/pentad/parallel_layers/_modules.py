@@ -31,7 +31,7 @@ def is_peft_model(module: object) -> bool:
 
 
 def is_shared_activation(module: nn.Module) -> bool:
-    """Whether this is one of Transformers' activations, of which all models may use one instance."""
+    """Whether this is one of Transformers' activations, whose instances models may share."""
     return type(module).__module__ == "transformers.activations" and not list(module.parameters())
 
 

@@ -76,7 +76,7 @@ def next_node_number() -> int:
 
 
 def running_node_number() -> int | None:
-    """The sequence number of the node that backward is running, unless that only stores a `.grad`."""
+    """The sequence number of the node that backward is running, unless it only stores `.grad`."""
     node = torch._C._current_autograd_node()
     return None if node is None or hasattr(node, "variable") else int(node._sequence_nr())
 
@@ -175,7 +175,7 @@ def move_gradient_hooks(old: torch.Tensor, new: torch.Tensor) -> None:
 
 
 class CustomPlacement(Partial):
-    """A placement with its own rule for `distribute_tensor`, which asks only a `Partial` for one."""
+    """A placement with its own rule for `distribute_tensor`, which asks only a `Partial`."""
 
     def take_shard(self, whole: torch.Tensor, mesh: DeviceMesh, axis: int) -> torch.Tensor:
         """This rank's part. It is called for each mesh axis that has this placement, in order."""

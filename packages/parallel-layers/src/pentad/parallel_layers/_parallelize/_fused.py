@@ -24,8 +24,8 @@ def sections_of(owner: nn.Module, layer: nn.Module) -> tuple[int, ...]:
     """The sizes of the runs of `layer`'s outputs that `owner` takes apart.
 
     A copy of the owner without weights or hooks is called on two tokens, with None for its other
-    arguments. That usually fails, but only after the cut. Sections that are interleaved head by head
-    count as one, since ordinary shards suit them.
+    arguments. That usually fails, but only after the cut. Sections that are interleaved head by
+    head count as one, since ordinary shards suit them.
     """
     features = features_of(layer)
     assert features is not None

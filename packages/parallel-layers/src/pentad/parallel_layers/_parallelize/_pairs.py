@@ -1,7 +1,7 @@
 """Finds pairs: column-parallel and row-parallel layers with no communication in between.
 
-It goes by the layers' order, sizes and usual names. A wrong guess costs only traffic, since sharding
-propagation all-gathers wherever the model's code needs more than a shard.
+It goes by the layers' order, sizes and usual names. A wrong guess costs only traffic, since
+sharding propagation all-gathers wherever the model's code needs more than a shard.
 """
 
 import re

@@ -61,7 +61,7 @@ class ShardingPlan:
             self.layouts.setdefault(id(own), (bias,))
 
     def add_adapter(self, kind: str, adapter: nn.Module, base: Role, weight: Layout) -> None:
-        """Shard LoRA's `A` like the inputs of the layer that it adapts, and `B` like the outputs."""
+        """Shard LoRA's `A` like the inputs of the adapted layer, and `B` like the outputs."""
         if (features := features_of(adapter)) is None:
             return
         outputs, inputs = replicated(features)
@@ -83,8 +83,8 @@ def sharding_plan(
 ) -> ShardingPlan:
     """Plan from `tp_plan`, else from the model's own plan and its structure.
 
-    Unless the grid is `alone` in its mesh, FSDP2 may come to shard along another axis. It knows only
-    torch's placements, so fused projections are then stored in plain chunks.
+    Unless the grid is `alone` in its mesh, FSDP2 may come to shard along another axis. It knows
+    only torch's placements, so fused projections are then stored in plain chunks.
     """
     explicit = tp_plan is not None and tp_plan != "auto"
     styles = read_plan(model, tp_plan) if explicit else own_hints(model)

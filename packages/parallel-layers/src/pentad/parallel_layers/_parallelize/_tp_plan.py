@@ -22,7 +22,7 @@ _WORDS = {
 
 
 def own_hints(model: nn.Module) -> dict[nn.Module, str]:
-    """The layers that the plans of Transformers models pair. What those gather, we may not need to."""
+    """The layers that Transformers' own plans pair. What those gather, we may not need to."""
     hints = {}
     for root, pattern, word in _own_entries(model):
         if (style := _WORDS.get(word)) in ("colwise", "rowwise"):

@@ -56,8 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     chooser = argparse.ArgumentParser(prog="pentad-plan", add_help=False)
     chooser.add_argument(
         "--config",
-        help="a Transformers config.json or its folder: search tensor-, data- and pipeline-parallel "
-        "sizes for that model (with --help, list the options for that)",
+        help="a Transformers config.json or its folder: search tensor-, data- and "
+        "pipeline-parallel sizes for that model; with --help, list the options for that",
     )
     is_job = chooser.parse_known_args(arguments)[0].config is not None
     parser = argparse.ArgumentParser(
@@ -104,9 +104,9 @@ def _modes(**options: Any) -> str:
             ]
         )
     return (
-        f"{markdown_table(rows)}\n\nPredicted for the worst rank, at {options['bandwidth'] / 1e9:g} "
-        f"GB/s, {options['latency'] * 1e6:g} us an exchange and {options['flops'] / 1e12:g} TFLOP/s. "
-        "* is the mode's default shape."
+        f"{markdown_table(rows)}\n\nPredicted for the worst rank, at "
+        f"{options['bandwidth'] / 1e9:g} GB/s, {options['latency'] * 1e6:g} us an exchange and "
+        f"{options['flops'] / 1e12:g} TFLOP/s. * is the mode's default shape."
     )
 
 
@@ -141,8 +141,8 @@ def _jobs(config: str, top: int | None, **options: Any) -> str:
         )
     inside, between = (options[f"{link}_node_bandwidth"] / 1e9 for link in ("intra", "inter"))
     return (
-        f"{markdown_table(rows)}\n\nPredicted for the worst rank, at {inside:g} GB/s within a node of "
-        f"{options['ranks_per_node']}, {between:g} GB/s between nodes and "
+        f"{markdown_table(rows)}\n\nPredicted for the worst rank, at {inside:g} GB/s within a "
+        f"node of {options['ranks_per_node']}, {between:g} GB/s between nodes and "
         f"{options['flops'] / 1e12:g} TFLOP/s. SP is sequence parallelism."
     )
 

@@ -85,7 +85,7 @@ def plan_job(
 ) -> list[JobEstimate]:
     """Compare the ways to train a model on some ranks, with no ranks and no weights.
 
-    It tries each product of tensor-, data- and pipeline-parallel sizes that makes `world_size`, with
+    It tries all tensor-, data- and pipeline-parallel sizes whose product is `world_size`, with
     DDP and FSDP, and with and without sequence parallelism. The model's own code is traced on fake
     tensors, and scaled as `parallelize` would shard it in 1D with `gather_logits=False`. The ranks
     are ordered as a mesh of shape (pipeline, data, tensor). `pentad-plan --config` prints the same.

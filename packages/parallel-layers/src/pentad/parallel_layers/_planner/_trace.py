@@ -58,7 +58,7 @@ class Split(IntEnum):
 
 @dataclass(frozen=True)
 class StepTrace:
-    """One pass. Time counts operators. Units are what precedes the blocks, each block, and the rest.
+    """One pass. Time counts operators. Units are the stem, each block, and the head.
 
     Attributes:
         allocations: Each tensor's lifetime and bytes, which may be those for one example.

@@ -1,4 +1,4 @@
-"""Sends each torch function on a `ShardedValue` to its rule, and all-gathers where there is none."""
+"""Sends each torch function on a `ShardedValue` to its rule, or else all-gathers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache

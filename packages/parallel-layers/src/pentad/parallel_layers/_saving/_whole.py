@@ -59,7 +59,7 @@ def save_pretrained(
 
     Every rank must call it. The weights are gathered one at a time, and the grid's rank 0 writes
     them, so no rank holds the whole model. The files are complete when the call returns on any
-    rank. Of tied weights, one is stored. Of a PEFT model, the adapters are written, in PEFT's files.
+    rank. Of tied weights, one is stored. Of a PEFT model, only the adapters are written.
 
     Args:
         model: A model of this package's layers, one from `parallelize`, or any other module.
