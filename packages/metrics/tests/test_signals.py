@@ -22,6 +22,26 @@ def test_long_signals_and_a_tiny_error_keep_their_digits():
     )
 
 
+@pytest.mark.parametrize("offset", [0, 1, 1e4])
+@pytest.mark.parametrize("shape", [(5, 2, 9001), (700, 2, 31)])
+@pytest.mark.parametrize(("scaled", "centred"), [(False, False), (False, True), (True, True)])
+def test_large_batches_of_signals_equal_the_definition(shape, offset, scaled, centred):
+    target = torch.randn(shape) + offset
+    preds = target + 0.1 * torch.randn(shape)
+    metric = pm.SourceAggregatedSignalDistortionRatio(scaled, centred, reduction="none").double()
+    expected = map(signals.ratio(scaled, centred), preds.double().numpy(), target.double().numpy())
+    assert_same(metric(preds, target), np.array(list(expected)), 1e-9)
+
+
+@pytest.mark.parametrize("scale", [1, 1e-40, 3e38])
+def test_total_variation_of_large_float32_images_keeps_its_bound(scale):
+    images = (2 * torch.rand(2, 3, 61, 47) - 1) * scale
+    expected = signals.total_variation(images.double().numpy(), None, None)
+    metric = pm.TotalVariation()
+    metric.update(images)
+    assert metric.double().value().item() == pytest.approx(expected, rel=3e-7, abs=0)
+
+
 def test_pit_takes_a_loss_of_torchs_and_refuses_a_function_that_reduces():
     target = torch.randn(4, 3, 9)
     pit = pm.PermutationInvariantTraining(F.l1_loss, eval_func="min")

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Unpack
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _inputs
+from pentad.metrics._core import _inputs, _pytree
 from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._statistics import _blockwise
-from pentad.metrics._statistics._blockwise import row_dots
 from pentad.metrics._statistics._reduction import ReducedMetric, Reduction
 
 
@@ -46,26 +46,46 @@ class _Ratio(ReducedMetric):
         # Added to each energy, so that silence and a perfect estimate have finite ratios.
         is_single = self._like_torchmetrics and preds.dtype != torch.float64
         floor = 2.0**-23 if is_single else 2.0**-52
-        blocks = [self._energies(a, b, floor) for a, b in _blockwise.in_double(preds, target)]
-        signal, noise = (torch.cat(x).add_(floor) for x in zip(*blocks, strict=True))
-        ratios = signal.div_(noise).log10_().mul_(10).view(signals or 1)
+        ratios = self._in_one_pass(preds, target, floor)
+        if ratios is None:
+            blocks = _blockwise.in_double(preds, target)
+            ratios = torch.cat([self._from_residual(a, b, floor) for a, b in blocks])
+        ratios = ratios.log10_().mul_(10).view(signals or 1)
         if self.validate and not math.isfinite(ratios.sum()):
             _inputs.refuse_squares(preds=preds, target=target)
         return self._reduced(ratios, weight if weight is None else weight.reshape(ratios.shape))
 
-    def _energies(self, preds: Tensor, target: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+    def _in_one_pass(self, preds: Tensor, target: Tensor, floor: float) -> Tensor | None:
+        """From the sums of products; None where their differences would cost over 17 of 53 bits."""
+        if not preds.is_cpu or _blockwise.is_few(preds):
+            return None
+        length = preds.shape[-1]
+        a, b = (_pytree.to_array(x).reshape(-1, length) for x in (preds, target))
+        with np.errstate(all="ignore"):
+            sums = _blockwise.row_products(a, b, self._centres).reshape(5, len(preds), -1)
+            given, both, true = raw = sums[:3].sum(2)
+            if self._centres:
+                given, both, true = raw - (sums[[3, 3, 4]] * sums[[3, 4, 4]]).sum(2) / length
+            gain = (both + floor) / (true + floor) if self._rescales else 1
+            signal = gain * gain * true
+            noise = given - 2 * gain * both + signal
+            if np.all((noise > 1e-5 * (raw[0] + gain * gain * raw[2])) & (true > 1e-5 * raw[2])):
+                return torch.from_numpy((signal + floor) / (noise + floor))
+        return None
+
+    def _from_residual(self, preds: Tensor, target: Tensor, floor: float) -> Tensor:
         if self._centres:
             preds -= preds.mean(-1, keepdim=True)
             target -= target.mean(-1, keepdim=True)
         preds, target = preds.flatten(1), target.flatten(1)
-        signal = row_dots(target, target)
+        signal = (target * target).sum(1)
         if self._rescales:
-            gain = row_dots(preds, target).add_(floor).div_(signal + floor)
+            gain = (preds * target).sum(1).add_(floor).div_(signal + floor)
             noise = preds.addcmul_(gain[:, None], target, value=-1)
             signal *= gain * gain
         else:
             noise = preds.sub_(target)
-        return signal, row_dots(noise, noise)
+        return signal.add_(floor).div_(noise.square_().sum(1).add_(floor))
 
 
 class SignalNoiseRatio(_Ratio):

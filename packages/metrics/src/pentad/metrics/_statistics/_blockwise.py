@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -79,17 +81,30 @@ def difference(preds: Tensor, target: Tensor) -> Tensor:
     return preds.double() - target.double()
 
 
+def row_products(a: Any, b: Any, with_sums: bool) -> Any:
+    """For two `[n, T]` arrays, each row's `a.a`, `a.b` and `b.b`, and its two sums or else zeros.
+
+    A block is converted to float64 once, and all are taken while it is in the cache.
+    """
+    width = min(a.shape[1], _FEW)
+    rows, lefts = min(len(a), 4 * _FEW // width), range(0, a.shape[1], width)
+    buffer, ones = np.empty((2, rows, width)), np.ones(width)
+    found = np.zeros((len(lefts), 5, len(a)))
+    for top, left in itertools.product(range(0, len(a), rows), lefts):
+        block = np.s_[top : top + rows, left : left + width]
+        height, length = a[block].shape
+        both, out = buffer[:, :height, :length], found[left // width, :, block[0]]
+        both[0], both[1] = a[block], b[block]
+        np.vecdot(both, both, out=out[0:3:2])
+        np.vecdot(both[0], both[1], out=out[1])
+        if with_sums:
+            np.vecdot(both, ones[:length], out=out[3:])
+    return found.sum(0)
+
+
 def has_short_rows(values: Tensor) -> bool:
     """Whether NumPy's dot product takes each row without starting threads beside torch's."""
     return values.is_cpu and values.shape[-1] <= _FEW
-
-
-def row_dots(a: Tensor, b: Tensor) -> Tensor:
-    """The dot products of the rows of two float64 matrices. On a CPU, each is one BLAS call."""
-    if has_short_rows(a):
-        with np.errstate(all="ignore"):
-            return torch.from_numpy(np.vecdot(a.numpy(), b.numpy()))
-    return torch.stack(list(map(torch.dot, a, b))) if a.is_cpu else (a * b).sum(1)
 
 
 def log_(values: Tensor) -> Tensor:
