@@ -1,5 +1,7 @@
 """sacreBLEU, rouge-score, seqeval, RapidFuzz and Transformers' SQuAD scores."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from optional import levenshtein, rouge, sacrebleu, seqeval, squad
@@ -33,12 +35,14 @@ def rouge_means(preds, target, weight, options):
 
 
 def answers(preds, target, weight, _):
-    pairs = [
-        (p["prediction_text"], t["answers"]["text"]) for p, t in zip(preds, target, strict=True)
-    ]
+    each = [squad(*pair) for pair in zip(preds, target, strict=True)]
+    # It rounds to float32. An F1 of so few words is a fraction with a small denominator.
     return {
-        name: 100 * np.average([max(score(x, p) for x in t) for p, t in pairs], weights=weight)
-        for name, score in (("exact_match", squad.compute_exact), ("f1", squad.compute_f1))
+        name: np.average(
+            [float(100 * Fraction(x[name].item() / 100).limit_denominator(99)) for x in each],
+            weights=weight,
+        )
+        for name in ("exact_match", "f1")
     }
 
 

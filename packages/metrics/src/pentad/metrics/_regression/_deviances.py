@@ -75,8 +75,8 @@ class LogCoshError(_MeanError):
 
     Examples:
         >>> from pentad.metrics import LogCoshError
-        >>> LogCoshError()([1000.0], [0.0])
-        tensor(999.3069)
+        >>> LogCoshError()([100.0], [0.0])
+        tensor(99.3069)
     """
 
     _statistics = "log cosh"
