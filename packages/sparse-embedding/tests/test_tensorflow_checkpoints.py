@@ -55,7 +55,8 @@ def test_a_table_from_pytorch_is_served_by_stock_operators(tmp_path):
     se.load(table, SAMPLES / "from-pytorch", rows_only=True)
     signature = [tf.TensorSpec([None], tf.int64)]
     se.export(lambda ids: se.sparse_lookup(table, ids), tmp_path, input_signature=signature)
-    served = tf.saved_model.load(tmp_path).serve(tf.constant([7, 9], tf.int64))
+    model = tf.saved_model.load(tmp_path)
+    served = model.serve(tf.constant([7, 9], tf.int64))
     assert served.numpy().ravel().tolist() == pytest.approx([1 / 3, 1])
 
 

@@ -54,19 +54,33 @@ inline void gather(const Layout& layout, Rows rows, float* out, size_t begin, si
   }
 }
 
-template <typename Rows>
-inline void pool_bags(const Layout& layout, Rows rows, float* out, size_t begin, size_t end) {
-  const size_t dim = layout.dim, last = layout.splits[end];
+// Sums kWidth columns of a bag's rows, in registers. The first columns' pass requests whole rows.
+template <size_t kWidth, typename Rows>
+[[gnu::always_inline]] inline void pool_columns(const Layout& layout, Rows rows, size_t bag,
+                                                size_t column, size_t last, float* out) {
+  const size_t dim = layout.dim;
   const int32_t* inverse = layout.inverse.data;
-  std::fill(out + begin * dim, out + end * dim, 0.0f);
-  for (size_t bag = begin; bag < end; ++bag) {
-    float* to = out + bag * dim;
-    for (size_t i = layout.splits[bag]; i < size_t(layout.splits[bag + 1]); ++i) {
-      if (i + kFarAhead < last) prefetch_row(row_at(rows, inverse[i + kFarAhead], dim), dim);
-      const float* from = row_at(rows, inverse[i], dim);
-      const float weight = layout.weights.empty() ? 1.0f : layout.weights[i];
-      for_lanes(dim, [=](size_t j) { to[j] += weight * from[j]; });
+  float sums[kWidth] = {};
+  for (size_t i = layout.splits[bag]; i < size_t(layout.splits[bag + 1]); ++i) {
+    if (column == 0 && i + kFarAhead < last) {
+      prefetch_row(row_at(rows, inverse[i + kFarAhead], dim), dim);
     }
+    const float* from = row_at(rows, inverse[i], dim) + column;
+    const float weight = layout.weights.empty() ? 1.0f : layout.weights[i];
+    for (size_t j = 0; j < kWidth; ++j) sums[j] += weight * from[j];
+  }
+  std::copy_n(sums, kWidth, out + bag * dim + column);
+}
+
+template <typename Rows>
+[[gnu::always_inline]] inline void pool_bags(const Layout& layout, Rows rows, float* out,
+                                             size_t begin, size_t end) {
+  const size_t dim = layout.dim, last = layout.splits[end];
+  for (size_t bag = begin; bag < end; ++bag) {
+    size_t j = 0;
+    for (; j + 32 <= dim; j += 32) pool_columns<32>(layout, rows, bag, j, last, out);
+    for (; j + 8 <= dim; j += 8) pool_columns<8>(layout, rows, bag, j, last, out);
+    for (; j < dim; ++j) pool_columns<1>(layout, rows, bag, j, last, out);
   }
 }
 

@@ -199,13 +199,14 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
     const bool ends_on_disk = move.to != Tier::kMemory && move.to != Tier::kDevice;
     if (ends_on_disk) copy_floats(found.rows + move.item * dim, row, dim);
   };
+  const std::function<void()> insert = [&] { index.insert(insertion, kNoTime, pool_); };
   Tiers::Transfer transfer = tiers.stage(std::move(work.moves), Tiers::Intent::kUse, leaving, edit);
 
   // Nothing fails from here on.
   contents.policy = contents.policy.with(batch.policy);
   given_ = given_.with(batch.policy);
   const Clock::Bounds bounds = contents.clock.advance(batch.latest_time, contents.step, index);
-  index.insert(insertion, kNoTime, pool_);
+  tiers.fault_in(transfer, insert);
   for (size_t k = 0; k < work.unknown.size(); ++k) located.ids[work.unknown[k]] = insertion.ids[k];
   for (size_t k = 0; k < transfer.requested; ++k) {
     Move& move = transfer.moves[k];

@@ -108,6 +108,7 @@ void Tiers::reserve(Transfer& transfer, Intent intent) {
   }
   const size_t width = config_.width();
   const size_t slots = std::min(memory.size() + to_memory, memory.capacity());
+  transfer.memory_slots = slots;
   memory.reserve(slots);
   rows_.reserve(slots * row_stride_);
   if (!config_.fused) states_.reserve(slots * state_width_);
@@ -220,6 +221,20 @@ void Tiers::store(const Move& move, const Edit& edit) noexcept {
   }
 }
 
+void Tiers::fault_in(const Transfer& transfer, const std::function<void()>& serial) noexcept {
+  constexpr size_t kPage = 4096 / sizeof(float), kHugePage = 512 * kPage;
+  const size_t begin = memory.end() * row_stride_, end = transfer.memory_slots * row_stride_;
+  if (end < begin + kHugePage) return serial();
+  const size_t first = begin / kHugePage, count = (end - 1) / kHugePage + 1 - first;
+  pool_.run(1 + count, [&](size_t task) {
+    if (task == 0) return serial();
+    const size_t page = (first + task - 1) * kHugePage;
+    for (size_t i = std::max(begin, page); i < std::min(end, page + kHugePage); i += kPage) {
+      rows_[i] = 0;
+    }
+  });
+}
+
 void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
   std::vector<Move>& moves = transfer.moves;
   const size_t width = config_.width();
@@ -236,7 +251,7 @@ void Tiers::commit(Transfer& transfer, const Edit& edit) noexcept {
     inbound.records.insert(inbound.records.end(), move.record, move.record + width);
     ++rows_to_device;
   }
-  // New rows fault in fresh huge pages; a long run for each thread keeps them off the same page.
+  // New rows may fault in huge pages; a long run for each thread keeps them off the same page.
   const size_t grain = std::max(row_grain(width), moves.size() / (2 * pool_.threads()) + 1);
   pool_.split(moves.size(), grain, [&](size_t begin, size_t end) {
     for (size_t k = begin; k < end; ++k) {

@@ -54,6 +54,7 @@ class Tiers {
     std::vector<Move> moves;  // The caller's, and then the rows that they push down.
     size_t requested = 0;
     Scratch<float> to_disk{}, to_slots{};
+    size_t memory_slots = 0;  // The most that are in use afterwards.
   };
 
   Tiers(const Config& config, HashIndex& index, ThreadPool& pool);
@@ -61,6 +62,8 @@ class Tiers {
   // Does all that can fail. If it throws nothing has changed; otherwise commit() has to follow.
   // `device` holds the rows to push off the device (kUse), or those to rewrite (kRewrite).
   Transfer stage(std::vector<Move> moves, Intent intent, DeviceRecords device, const Edit& edit);
+  // Faults in the fresh pages that commit() will write, on the threads that `serial` leaves idle.
+  void fault_in(const Transfer& transfer, const std::function<void()>& serial) noexcept;
   void commit(Transfer& transfer, const Edit& edit) noexcept;
   void release(Place place) noexcept;
   // Moves disk records, so it runs before a call looks any up.

@@ -34,7 +34,10 @@ if keras.backend.backend() != "tensorflow":
     )
 
 if tuple(map(int, keras.__version__.split(".")[:2])) < (3, 12):
-    raise ImportError(f"pentad.sparse_embedding needs Keras 3.12 or later, not {keras.__version__}")
+    raise ImportError(
+        f"pentad.sparse_embedding needs Keras 3.12 or later, not {keras.__version__}. Upgrade it, "
+        "as the extra pentad-sparse-embedding[cpu] does"
+    )
 
 _PATH = c_interface.path_of("_operators.so")
 ops: Any = tf.load_op_library(_PATH)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from .._binding.library import HOST
-from .._table.initializer import POOL_ROWS
+from .._core.config import POOL_ROWS
 from .host_array import HostArray
 from .served_table import ServedTable, TableUpdate
 

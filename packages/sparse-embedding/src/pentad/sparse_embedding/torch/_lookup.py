@@ -63,7 +63,7 @@ def look_up(
     table: Table, ids: Ids, training: bool, mode: str | None, default: torch.Tensor | None
 ) -> torch.Tensor:
     """A row for each id, or with a `mode` for each bag, on the ids' device."""
-    if torch.jit.is_tracing():
+    if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise RuntimeError("torch.jit.trace cannot follow a table's lookup. Use torch.compile")
     table._check_anchor()
     store, anchor = table._store, table.anchor
