@@ -29,7 +29,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support.memory import PeakMemory
 from support.processes import preload
 
-ROUNDS, BATCH, TOKENS = 9, 2, 64
+ROUNDS, BATCH, TOKENS = 7, 2, 64
 TRANSPORTS = {"shm": "shared memory", "torch": "gloo"}
 
 

@@ -94,7 +94,8 @@ class GridTensor(DTensor):
         """The same values with other placements."""
         self.converter.refresh(self)
         if in_sections(self):  # which torch cannot read
-            return self.converter.in_blocks(self).redistribute(*args, **options)
+            blocks: GridTensor = self.converter.in_blocks(self)
+            return blocks.redistribute(*args, **options)
         with without_subclass_functions():
             return self.converter.adopt(super().redistribute(*args, **options))
 
@@ -106,12 +107,12 @@ class GridTensor(DTensor):
     def __create_chunk_list__(self) -> Any:
         if in_sections(self):
             return _checkpointing.chunks(self, self.converter.transport.position)
-        return super().__create_chunk_list__()
+        return super().__create_chunk_list__()  # type: ignore[no-untyped-call]
 
     def __get_tensor_shard__(self, index: Any) -> Any:
         if in_sections(self):
             return _checkpointing.block_at(self, self.converter.transport.position, index.offset)
-        return super().__get_tensor_shard__(index)
+        return super().__get_tensor_shard__(index)  # type: ignore[no-untyped-call]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # Pickles hold torch's own classes, which `torch.load` trusts: a plain tensor where this

@@ -86,8 +86,7 @@ def on_like_shards(func: Callable[..., Any], args: Sequence[Any], kwargs: Mappin
             return NotImplemented
         for index, arg in enumerate(args):
             if isinstance(arg, torch.Tensor):
-                alike = type(arg) is GridTensor and (spec_of(arg) is spec or spec_of(arg) == spec)
-                if not alike or arg.view_of is not None:
+                if type(arg) is not GridTensor or arg.view_of is not None or spec_of(arg) != spec:
                     return NotImplemented
                 shards[index] = local_tensor(arg)
                 if type(shards[index]) is not torch.Tensor:  # still on its way

@@ -73,6 +73,6 @@ def _transforms(model: Any) -> list[Any]:
 
 def _stacks_experts(transform: Any) -> bool:
     """Other transforms change values, and what they would make is reported as missing."""
-    steps = getattr(transform, "operations", None) or ()
+    steps: list[Any] = getattr(transform, "operations", None) or []
     kinds = [type(step).__name__ for step in steps]
     return kinds in (["MergeModulelist"], ["MergeModulelist", "Concatenate"]) and steps[0].dim == 0

@@ -102,8 +102,8 @@ class ShardedFunctionMode(TorchFunctionMode):
         converter, (rows, width) = self._context.converter, weight.shape
         padding_idx = None if padding_idx is None else padding_idx % rows
         table, target = converter.to_local(weight), replicated((*ids.shape, width))
-        rows = sharded_embedding(converter.transport, self.plain(ids), table, padding_idx, target)
-        return rows.local
+        found = sharded_embedding(converter.transport, self.plain(ids), table, padding_idx, target)
+        return found.local
 
     def _run_gathered(
         self, func: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -215,7 +215,7 @@ class _Planner:
         is_bias = width in self._head_counts.get(module, ())  # a relative bias for each head
         if is_bias or style == "colwise":
             role = Role("embedding_colwise", "sharded" if is_bias else "residual")
-            layout = DimSharding(rows), DimSharding(width, self._every_axis)
+            layout: Layout = DimSharding(rows), DimSharding(width, self._every_axis)
         else:
             role, layout = Role("embedding_rowwise"), self._mode.weight(rows, width, "column")
         self.plan.roles[module] = role

@@ -186,9 +186,18 @@ def plan_job(
             reductions.append(link(split.tensor * split.data).seconds(*data))
             sent.append(microbatches * micro_batch_size * (tensor + passed) + data[0])
         seconds = float(sum(passes) + (microbatches - 1) * max(passes) + max(reductions))
-        peak, *parts = max(stage.memory(micro_batch_size, microbatches) for stage in stages)
+        memory = max(stage.memory(micro_batch_size, microbatches) for stage in stages)
         return JobEstimate(
-            *split, microbatches, *parts, peak, peak <= limit, round(max(sent)), seconds
+            *split,
+            microbatches,
+            parameter_bytes=memory.parameters,
+            gradient_bytes=memory.gradients,
+            optimizer_bytes=memory.optimizer,
+            activation_bytes=memory.activations,
+            peak_memory=memory.peak,
+            fits=memory.peak <= limit,
+            bytes_sent=round(max(sent)),
+            step_time=seconds,
         )
 
     stacks = blocks_of(model)

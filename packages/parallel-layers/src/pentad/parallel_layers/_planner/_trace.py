@@ -132,7 +132,7 @@ class _Recorder(TorchDispatchMode):
     """Hooks keep track of the place in the model, and each operator is noted under that place."""
 
     def __init__(self, model: nn.Module, fake_mode: Any, batch: int, checkpointing: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.batch, self.backward_start = batch, 0
         self.unit_at: list[int] = []
         self._fake_mode, self._block_output = fake_mode, 0

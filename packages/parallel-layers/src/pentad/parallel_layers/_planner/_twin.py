@@ -53,7 +53,7 @@ def fake_copy(model: nn.Module, dtype: torch.dtype, fake_mode: Any) -> nn.Module
             fakes[id(old)] = nn.Parameter(new, old.requires_grad)
     twin = copy.deepcopy(model, fakes).train()
     for part in filter(is_transformers_model, twin.modules()):
-        part.config.use_cache = False  # type: ignore[union-attr, assignment]
+        part.config.use_cache = False  # type: ignore[union-attr]
         for module in part.modules():  # the planner's own option decides
             if getattr(module, "gradient_checkpointing", False):
                 vars(module)["gradient_checkpointing"] = False
@@ -82,7 +82,7 @@ def blocks_of(module: nn.Module) -> list[list[nn.Module]]:
     return [stack for child in children for stack in blocks_of(child)]
 
 
-def one_example(model: Any, seq_len: int, inputs: Any) -> dict[str | None, torch.Tensor]:
+def one_example(model: Any, seq_len: int, inputs: Any) -> dict[Any, torch.Tensor]:
     """The model's arguments for a batch of one. None stands for the positional argument."""
     if isinstance(inputs, torch.Tensor):
         inputs = {None: inputs}

@@ -31,9 +31,8 @@ def linear(call: Call, x: torch.Tensor, weight: LocalShard, bias: torch.Tensor |
         mode = call.scope.context.mode
         projection = Projection(weight, None if bias is None else shard_of(bias))
         split = mode.split_for(weight.layout)
-        return wrap(
-            call.scope, *sharded_matmul(mode, call.transport, split, shard_of(x), [projection])
-        )
+        (y,) = sharded_matmul(mode, call.transport, split, shard_of(x), [projection])
+        return wrap(call.scope, y)
     if outputs.axes or inputs.axes:
         return (_column if outputs.axes else _row)(call, x, weight, bias)
     if layout_of(x)[-1].axes or not axes_of(layout_of(x)):
@@ -106,6 +105,7 @@ def _shared_input(call: Call, x: torch.Tensor, axes: Axes) -> _SharedInput:
     version = x.memory.writes.count if type(x) is ShardedValue else version_of(x)
     state = axes, version, torch.is_grad_enabled(), torch.is_autocast_enabled(x.device.type)
     call.scope.tokens = layout_of(x)[:-1]
+    shared: _SharedInput
     for shared in call.scope.inputs:
         if shared.tensor is x and shared.state == state and version is not None:
             return shared
@@ -182,7 +182,7 @@ def _embedding(call: Call) -> Any:
         return NotImplemented
     ids, local = shard_of(ids).local, shard_of(table).local
     held = local.shape[1]  # the kernel takes no table without columns
-    y = F.embedding(ids, F.pad(local, (0, not held)), **options | {"sparse": False})[..., :held]
+    y = F.embedding(ids, F.pad(local, (0, not held)), **{**options, "sparse": False})[..., :held]
     return call.result(y, (*map(DimSharding, ids.shape), columns))
 
 

@@ -83,7 +83,7 @@ def _dropout(call: Call) -> Any:
         return NotImplemented
     else:
         # torch draws in the order of memory, which a transposed input keeps.
-        order = sorted(range(x.ndim), key=lambda dim: -shard.local.stride(dim))
+        order = sorted(range(x.ndim), key=lambda dim: -shard.local.stride()[dim])
         ones = torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device).fill_(1)
         mask = F.dropout(ones, p)
         dropped = shard.local * call.aligned(mask, shard.layout)

@@ -38,7 +38,7 @@ def _along(call: Call) -> Any:
     layout, dims = layout_of(x), dimensions(options.get("dim"), x.ndim)
     if dims is None or not axes_of(layout) or any(layout[dim].axes for dim in dims):
         return NotImplemented
-    if call.name == "gather":
+    if call.name == "gather" and index is not None:
         pairs = zip(layout, index.shape, strict=False)
         if index.ndim != x.ndim or any(own.axes and own.size != size for own, size in pairs):
             return NotImplemented

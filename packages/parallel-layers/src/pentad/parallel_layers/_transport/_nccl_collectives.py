@@ -98,7 +98,8 @@ def _reduce_scatter(
     def finish() -> torch.Tensor:
         if work is not None:
             work.wait()
-        return mine.narrow(step.dim, 0, len(position.span(step.after))).contiguous()
+        own: torch.Tensor = mine.narrow(step.dim, 0, len(position.span(step.after)))
+        return own.contiguous()
 
     return finish
 
