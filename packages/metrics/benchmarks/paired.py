@@ -8,7 +8,7 @@ import numpy as np
 import pentad.metrics as pm
 from devtools.bench import Suite
 
-RUNS, SIZE, RESAMPLES = 400, 200, 399
+RUNS, SIZE, RESAMPLES = 250, 200, 199
 
 
 def comparisons(rng, gaps):

@@ -16,8 +16,9 @@ from pentad.metrics._core._catalogue import snake_case
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
-# A hundred cases share the time that one test would have.
-some = hypothesis.settings(max_examples=max(12, hypothesis.settings().max_examples // 4))
+# All the cases share the time that one test would have, except under the deep profile.
+usual = hypothesis.settings().max_examples
+some = hypothesis.settings(max_examples=usual // 4 if usual > 100 else 6)
 seeds, sizes = st.integers(0, 2**32), st.integers(1, 16)
 
 

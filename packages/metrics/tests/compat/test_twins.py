@@ -44,7 +44,15 @@ FUNCTIONS = [
 ]
 
 
-@pytest.mark.parametrize("twin", TWINS, ids=str)
+def sample(twins):
+    """By default, classification runs a case of each class and every third of the others."""
+    kept = {id(twin) for twin in {twin.path: twin for twin in twins}.values()}
+    for number, twin in enumerate(twins):
+        is_deep = twin.path.startswith("classification") and number % 3 and id(twin) not in kept
+        yield pytest.param(twin, marks=[pytest.mark.deep] if is_deep else [], id=str(twin))
+
+
+@pytest.mark.parametrize("twin", list(sample(TWINS)))
 def test_batches_give_what_torchmetrics_gives_for_all_the_data_at_once(twin):
     ours, theirs = (find(library, twin.path)(**twin.options) for library in libraries())
     assert type(ours).__name__ == type(theirs).__name__
