@@ -7,6 +7,7 @@ import torch
 from _common import contents
 from _torch_twins import batches, loss_of, optimizer_for, ours, plain_loop, twin_of, weights_of
 from torch import nn
+from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
@@ -76,6 +77,15 @@ def scheduled_and_resumed(model, optimizer):
 
 
 @loop
+def rolled_back_by_distributed_checkpoints_state(model, optimizer):
+    plain_loop(model, optimizer)
+    weights, state = copy.deepcopy(get_state_dict(model, optimizer))
+    plain_loop(model, optimizer)
+    set_state_dict(model, optimizer, model_state_dict=weights, optim_state_dict=state)
+    plain_loop(model, optimizer)
+
+
+@loop
 def compiled(model, optimizer):
     plain_loop(torch.compile(model, backend="aot_eager"), optimizer)
 
@@ -86,6 +96,24 @@ def test_a_loop_trains_as_its_twin(name):
     twin = twin_of(model := ours())
     for each in model, twin:
         LOOPS[name](each, optimizer_for(each))
+    assert_close(weights_of(model), weights_of(twin))
+
+
+@pytest.mark.deep
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_step_that_is_compiled_whole_clips_the_rows(order):
+    twin = twin_of(model := ours())
+
+    def step(model, optimizer, batch):
+        optimizer.zero_grad()
+        loss_of(model, batch).backward()
+        clip_grad_norm_(model.parameters(), 0.1, order)
+        optimizer.step()
+
+    for each, run in (model, torch.compile(step, backend="aot_eager")), (twin, step):
+        optimizer = optimizer_for(each)
+        for batch in batches():
+            run(each, optimizer, batch)
     assert_close(weights_of(model), weights_of(twin))
 
 

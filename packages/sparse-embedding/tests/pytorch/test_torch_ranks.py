@@ -153,6 +153,10 @@ def misuse(rank, size):
         layer(torch.arange(2, 9) if rank == 0 else torch.tensor([1]))
     with pytest.raises(RuntimeError, match="another rank something else"):
         layer.state_dict() if rank == 0 else layer(torch.tensor([2]))
+    pair = ours()
+    pair(torch.ones(1, 1, dtype=torch.int64))
+    with pytest.raises(RuntimeError, match="another rank something else"):
+        (pair.items if rank else pair.tags)(torch.ones(1, 1, dtype=torch.int64))
     local = DistributedDataParallel(ours(process_group=False))
     with pytest.raises(RuntimeError, match="DDP whose ranks"):
         plain_loop(local, optimizer_for(local), share(0, 1, 1))

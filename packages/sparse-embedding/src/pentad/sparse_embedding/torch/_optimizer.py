@@ -109,6 +109,14 @@ class Optimizer(torch.optim.Optimizer):
         self.dense.add_param_group(param_group)
         self._follow_dense()
 
+    def state_dict(self) -> dict[str, Any]:
+        """That of `dense`, and each table's `lr`. The rest of a table's is in the model's."""
+        packed = super().state_dict()
+        # torch's distributed checkpoint wants some state for every parameter.
+        for table, group in zip(self._tables[::-1], packed["param_groups"][::-1], strict=False):
+            packed["state"][group["params"][0]] = {"step": torch.tensor(table.stats()["step"])}
+        return packed
+
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_tables": self._tables, "dense": self.dense}
 
@@ -117,6 +125,8 @@ class Optimizer(torch.optim.Optimizer):
         super().__setstate__(state)
         count = len(self.param_groups) - len(self._tables)
         self._table_groups = self.param_groups[count:]
+        for group in self._table_groups:
+            self.state.pop(group["params"][0], None)
         if self.dense is not None:
             self.dense.__setstate__(
                 {"state": self.state, "param_groups": self.param_groups[:count]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import itertools
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
@@ -43,10 +44,12 @@ class Ranks:
 
     Attributes:
         leader: the global rank of the first.
+        numbers: tells their tables apart, in the order of first use.
     """
 
     def __init__(self, members: Sequence[int] = ()) -> None:
         self.count, self.rank = max(len(members), 1), 0
+        self.numbers = itertools.count(1)
         self.leader = min(members, default=dist.get_rank() if is_distributed() else 0)
         if self.count > 1:
             # A group of its own cannot interleave with DDP's all-reduce, and serves beside NCCL.
@@ -135,6 +138,11 @@ class Ranks:
         self, call: str, messages: list[list[int]], patience: float = TIMEOUT_SECONDS
     ) -> list[list[int]]:
         """Sends each rank its few numbers, and checks that all are in this call."""
+        if not is_distributed():
+            raise RuntimeError(
+                f"{call} needs the other ranks' shards, but the process group has been destroyed. "
+                "Save the table before destroy_process_group()"
+            )
         tag, length = zlib.crc32(call.encode()), len(messages[0])
         padded = [[tag, *message, *[0] * (_NUMBERS - length)] for message in messages]
         sent = torch.from_numpy(np.array(padded, np.int64))

@@ -37,7 +37,7 @@ class Store:
         self.config, self.group = config, group
         self.policy, self.history, self.ranks = Policy(), History(), Ranks()
         self.native = self._create(config, pool, seed)
-        self._joined = False
+        self._joined, self._number = False, 0
 
     @property
     def sharded(self) -> bool:
@@ -54,6 +54,7 @@ class Store:
         with _JOINING:
             if not self._joined:
                 ranks = ranks_of(self.group)
+                self._number = next(ranks.numbers)
                 if ranks.count > 1:
                     self.native = self._share_of_first(ranks)
                 self.ranks, self._joined = ranks, True
@@ -127,12 +128,12 @@ class Store:
         _load(self.native, stream, self.shard)
 
     def describe(self, call: str) -> str:
-        return f"{call} of the table {self.config.name!r} (dim={self.config.dim})"
+        return f"{call} of table {self._number} ({self.config.name!r}, dim={self.config.dim})"
 
     def _share_of_first(self, ranks: Ranks) -> HostTable:
         config = self.config
         own = _stream_of(self.native) if ranks.rank == 0 else np.empty(0, np.uint8)
-        call = f"the first use, with is_dp={config.replicated} and {config.optimizer._name},"
+        call = f"the first use (is_dp={config.replicated}, {config.optimizer._name})"
         [stream] = ranks.gather(self.describe(call), own)
         shard = Shard() if config.replicated else Shard(ranks.rank, ranks.count)
         with ranks.together():

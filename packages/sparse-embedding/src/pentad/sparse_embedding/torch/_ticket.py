@@ -64,6 +64,7 @@ class Ticket(torch.Tensor):
         return ticket
 
     @classmethod
+    @torch.compiler.disable
     def __torch_function__(
         cls, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
