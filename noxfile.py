@@ -68,6 +68,15 @@ def suite(session: nox.Session, package: str) -> None:
     suites.on_present_hardware(session, PACKAGES[package])
 
 
+@nox.session
+def seams(session: nox.Session) -> None:
+    """The five packages in one environment, each taking what the others give."""
+    for package in PACKAGES.values():
+        install_package(session, package.second_front_end() if package.second else package)
+    install(session, *group("seams"))
+    session.run("pytest", "tests", *session.posargs)
+
+
 @nox.session(default=False)
 @each_target
 def tests(session: nox.Session, package: str, target: str) -> None:
@@ -95,7 +104,7 @@ def skipped(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def demo(session: nox.Session) -> None:
-    """Digits and MovieLens through all five packages."""
+    """Digits and MovieLens through all five packages; `-- llm [text file]`: a language model."""
     scripts.demo(session)
 
 

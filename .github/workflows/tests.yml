@@ -40,7 +40,7 @@ jobs:
       - uses: actions/setup-python@e797f83bcb11b83ae66e0230d6156d7c80228e7c # v6.0.0
         with:
           python-version: "3.11"
-      - run: python3 tools/nox -s lint tools
+      - run: python3 tools/nox -s lint tools seams
 
   package:
     needs: changes

@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 
 from rich.console import Console
+from rich.markup import escape
 from rich.table import Table
-
-STORIES = ("digits", "movielens")
 
 
 def output_folder() -> Path:
@@ -34,15 +33,18 @@ class Story:
 
 def main() -> None:
     folder, table, failed = output_folder(), Table("story", "measure", "result", "needs", ""), []
-    for story in STORIES:
+    stories = sys.argv[2:]
+    for story in stories:
         rows = json.loads((folder / f"{story}.json").read_text())
         for index, (measure, result, needs, passed) in enumerate(rows):
             verdict = "[green]ok" if passed else "[red]FAILED"
-            table.add_row("" if index else story, measure, result, needs, verdict if needs else "")
+            cells = "" if index else story, measure, escape(result), needs
+            table.add_row(*cells, verdict if needs else "")
             failed += [] if passed else [measure]
         table.add_section()
     Console(width=None if sys.stdout.isatty() else 150).print(table)
-    print(f"In {folder}: {', '.join(sorted(p.name for p in folder.glob('digits-*')))}")
+    made = sorted(path.name for story in stories for path in folder.glob(f"{story}-*"))
+    print(f"In {folder}: {', '.join(made)}")
     if failed:
         sys.exit(f"Failed: {'; '.join(failed)}")
 

@@ -14,9 +14,10 @@ from devtools.packages import PACKAGES, ROOT, Package, group
 _Choice = TypeVar("_Choice")
 
 # torch and TensorFlow never share an environment.
-_STORIES = {
-    "digits": ("parallel-layers", "ipu-losses", "metrics", "trt-fx-converters"),
-    "movielens": ("sparse-embedding",),
+_ON_TORCH = ("parallel-layers", "ipu-losses", "metrics", "trt-fx-converters")
+_DEMOS = {
+    "default": {"digits": _ON_TORCH, "movielens": ("sparse-embedding",)},
+    "llm": {"llm": _ON_TORCH},
 }
 
 
@@ -28,9 +29,10 @@ def choose(session: nox.Session, name: str | None, choices: Mapping[str, _Choice
 
 
 def demo(session: nox.Session) -> None:
+    chosen, *arguments = session.posargs or ["default"]
+    stories, pythons = choose(session, chosen, _DEMOS), {}
     install(session, *group("harness"))
-    pythons = {}
-    for story, names in _STORIES.items():
+    for story, names in stories.items():
         python = pythons[story] = new_environment(session, _folder(session, story))
         for name in names:
             install_package(session, PACKAGES[name], python=python)
@@ -38,8 +40,8 @@ def demo(session: nox.Session) -> None:
     examples, output = ROOT / "docs" / "examples", ROOT / "build" / "demo"
     for story, python in pythons.items():
         (output / f"{story}.json").unlink(missing_ok=True)
-        session.run(str(python), examples / f"{story}.py", output, external=True)
-    session.run("python", examples / "report.py", output)
+        session.run(str(python), examples / f"{story}.py", output, *arguments, external=True)
+    session.run("python", examples / "report.py", output, *stories)
 
 
 def example(session: nox.Session) -> None:

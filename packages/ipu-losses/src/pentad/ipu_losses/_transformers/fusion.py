@@ -167,6 +167,11 @@ class _Deferral(TorchFunctionMode):
             return func(*args, **(kwargs or {}))
         hidden, matrix = args[:2]
         bias = args[2] if len(args) > 2 else (kwargs or {}).get("bias")
+        if hasattr(matrix, "device_mesh"):
+            raise CannotFuse(
+                "its head is sharded by tensor parallelism, whose own loss works on each rank's "
+                "share of the logits: leave fuse_lm_loss out"
+            )
         if type(matrix) not in (Tensor, nn.Parameter):
             raise CannotFuse(f"its head's weight is a {type(matrix).__name__}, not a plain tensor")
         if self.copies:

@@ -78,6 +78,7 @@ def _check_model(model: Any, max_length: int) -> None:
         raise TypeError(f"{name} is no causal language model: load one with AutoModelForCausalLM")
     if model.training:
         raise ValueError(f"{name} is {TRAINING_MODE}")
+    tracing.check_unsharded(model)
     if not _trt.HAS_KV_CACHE:
         raise RuntimeError(f"{_trt.FLAVOUR} {_trt.VERSION} lacks the KV-cache layer of 10.15")
     text = config.get_text_config()

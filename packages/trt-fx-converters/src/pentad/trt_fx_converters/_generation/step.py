@@ -55,7 +55,9 @@ class Step(torch.nn.Module):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
-        self.accepts = set(inspect.signature(model.forward).parameters)
+        # A wrapper, such as PEFT's, passes on keywords that it does not list.
+        inner = (each for each in model.modules() if isinstance(each, transformers.PreTrainedModel))
+        self.accepts = set(inspect.signature(next(inner, model).forward).parameters)
         self.cache_name = "cache" if "cache" in self.accepts else "past_key_values"
 
     def forward(

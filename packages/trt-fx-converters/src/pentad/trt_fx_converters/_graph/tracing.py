@@ -46,6 +46,7 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
             )
         return model
     assert example_inputs is not None
+    check_unsharded(model)
     # Tracing takes a tensor given twice for one input, and would keep a view's odd strides.
     args, kwargs = pytree.tree_map_only(torch.Tensor, fresh_copy, arguments(model, example_inputs))
     try:
@@ -64,6 +65,15 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
         exported, model, args, kwargs, dynamic_shapes
     )
     return exported
+
+
+def check_unsharded(model: torch.nn.Module) -> None:
+    for name, parameter in model.named_parameters():
+        if hasattr(parameter, "device_mesh"):
+            raise ValueError(
+                f"{name} is a DTensor, and an engine holds a whole model: load the gathered "
+                "weights, from full_state_dict or save_pretrained, into one that is not sharded"
+            )
 
 
 def arguments(model: torch.nn.Module, examples: Examples) -> tuple[tuple[Any, ...], dict[str, Any]]:
