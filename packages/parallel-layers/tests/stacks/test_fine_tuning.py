@@ -47,7 +47,8 @@ def fine_tune(setup, name, adapt, folder, options):
     elif adapt is lora_before:
         model = pl.parallelize(with_lora(model, **options), setup.grid())
     else:  # PEFT takes a mesh axis of this name for a sign that it should use the shards' sizes
-        mesh = init_device_mesh("cpu", (setup.world_size,), mesh_dim_names=("tp",))
+        axis = "tensor" if "embed_tokens" in options.get("target_modules", ()) else "tp"
+        mesh = init_device_mesh("cpu", (setup.world_size,), mesh_dim_names=(axis,))
         grid = pl.Grid(setup.mode, mesh=mesh, sequence_parallel=setup.sequence_parallel)
         model = with_lora(pl.parallelize(model, grid), **options)
     assert setup is None or all(isinstance(p, DTensor) for p in model.parameters())
@@ -86,6 +87,16 @@ def test_lora_trains_merges_and_opens_in_stock_peft(setup, name, adapt, options,
 def test_lora_keeps_the_pairs(adapt, peft):
     without, _ = on_processes(2, layer_bytes, PAIR, "Llama")[0]
     assert on_processes(2, layer_bytes, PAIR, "Llama", adapt)[0][0] <= 1.25 * without
+
+
+def adapt_an_embedding_on_an_axis_called_tp():
+    grid = pl.Grid("1d", mesh=init_device_mesh("cpu", (2,), mesh_dim_names=("tp",)))
+    with pytest.raises(ValueError, match="add the adapters before parallelize"):
+        with_lora(pl.parallelize(build("Llama"), grid), target_modules=["embed_tokens"])
+
+
+def test_an_adapter_that_peft_sized_for_a_shard_is_refused(peft):
+    on_processes(2, adapt_an_embedding_on_an_axis_called_tp)
 
 
 def load_two_adapters(folder):

@@ -63,7 +63,7 @@ ARCHITECTURES = {
     "StableLM": _decoder("stablelm", qk_layernorm=True, use_parallel_residual=True),
     "Starcoder2": _decoder("starcoder2"),
     "Cohere": _decoder("cohere", use_qk_norm=True),
-    "T5": Architecture("t5", "AutoModelForSeq2SeqLM", 5),
+    "T5": Architecture("t5", "AutoModelForSeq2SeqLM", 5, {"decoder_start_token_id": 1}),
     "BART": Architecture("bart", "AutoModelForSeq2SeqLM", 5),
     "Whisper": Architecture(
         "whisper", "AutoModelForSpeechSeq2Seq", 5, {"max_source_positions": TOKENS}

@@ -42,12 +42,19 @@ def _on_registration(parent: nn.Module, name: str, child: nn.Module | None) -> N
             if runtime.grid.mesh is not None:
                 guard_save_pretrained(parent)
     elif name == "base_layer" and is_from("peft", parent) and runtime_of(child):
-        vars(child)[_WHOLE_SIZES] = "colwise"
+        if features_of(child):  # for an embedding, PEFT would then shard the adapters itself
+            vars(child)[_WHOLE_SIZES] = "colwise"
 
 
 def _adopt(runtime: Any, layer: nn.Module) -> None:
     base, plan = base_of(layer), ShardingPlan()
     vars(base).pop(_WHOLE_SIZES, None)
+    sizes = getattr(layer, "in_features", None), getattr(layer, "out_features", None)
+    if isinstance(base, nn.Embedding) and None not in sizes and sizes != base.weight.shape:
+        raise ValueError(
+            f"PEFT sized an adapter for the shard {list(sizes)} of an embedding, because a mesh "
+            "axis is called 'tp'; add the adapters before parallelize, or rename that axis"
+        )
     for kind, adapters in layer.named_children():
         for adapter in adapters.children():
             _plan_adapter(plan, kind, base, adapter)
