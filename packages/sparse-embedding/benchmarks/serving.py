@@ -80,7 +80,8 @@ def sizes(suite, rows=1_000_000):
         fill(table, count)
         return table
 
-    tables, grown = [filled("float32", 200_000)], {}
+    # These two make the buffers that a process keeps for its lookups, whatever a table's size.
+    tables, grown = [filled(dtype, 200_000) for dtype in ("float32", HALVES[0])], {}
     for dtype in "float32", *HALVES:
         before = resident_bytes()
         tables.append(filled(dtype, rows))
@@ -113,7 +114,8 @@ def accuracy(suite):
         model.fit(list(ids[:, :90_000]), labels[:90_000], 256, shuffle=False, verbose=0)
         scores[dtype] = model(held_out)
         if dtype == "float32":
-            scores["int8"] = served(model, quantize="int8")[0].serve(held_out)
+            quantized = served(model, quantize="int8")[0]
+            scores["int8"] = quantized.serve(held_out)
     auc = {name: roc_auc_score(labels[90_000:], each.numpy()) for name, each in scores.items()}
     peer = f"float32 ({auc['float32']:.4f})"
     for name, limit in {"int8": 0.001, "bfloat16": 0.002, "float16": 0.002}.items():
