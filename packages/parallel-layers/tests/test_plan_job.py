@@ -128,7 +128,7 @@ TEXT = [
 ]
 
 
-@pytest.mark.parametrize("name", [n if n in ("T5", "GPT-OSS") else deep(n) for n in TEXT])
+@pytest.mark.parametrize("name", [n if n == "GPT-OSS" else deep(n) for n in TEXT])
 def test_any_language_model_is_planned_with_its_own_parameters(name, transformers):
     model = build(name, layers=2)
     jobs = by_split(model, 2, mixed_precision=False, activation_checkpointing=True)

@@ -1,6 +1,7 @@
 """The examples of data and pipeline parallelism give the losses of one process."""
 
 import pytest
+from support.oracle import deep
 from support.processes import on_processes
 
 pytestmark = pytest.mark.usefixtures("transformers")
@@ -13,7 +14,7 @@ def alone(transformers):
     return pytest.approx(train_alone(3), abs=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["FSDP", "all-reduce", "DDP"])
+@pytest.mark.parametrize("kind", ["FSDP", "DDP", deep("all-reduce")])
 def test_replicas_of_a_grid(kind, alone):
     from data_parallel import RUNS
 

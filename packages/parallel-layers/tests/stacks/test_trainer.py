@@ -172,6 +172,7 @@ def test_no_rank_holds_the_whole_logits_in_training(tmp_path):
     assert on_processes(2, logits_in_training, tmp_path) == [{12}, {11}]
 
 
+@pytest.mark.deep
 @pytest.mark.filterwarnings("ignore::UserWarning:peft")
 def test_lora_trains_and_resumes(tmp_path):
     pytest.importorskip("peft")

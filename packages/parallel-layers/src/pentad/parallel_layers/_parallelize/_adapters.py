@@ -41,9 +41,13 @@ def _on_registration(parent: nn.Module, name: str, child: nn.Module | None) -> N
             _adopt(runtime, child)
             if runtime.grid.mesh is not None:
                 guard_save_pretrained(parent)
-    elif name == "base_layer" and is_from("peft", parent) and runtime_of(child):
-        if features_of(child):  # for an embedding, PEFT would then shard the adapters itself
-            vars(child)[_WHOLE_SIZES] = "colwise"
+    elif (
+        name == "base_layer"
+        and is_from("peft", parent)
+        and runtime_of(child)
+        and features_of(child)
+    ):
+        vars(child)[_WHOLE_SIZES] = "colwise"  # an embedding's adapters PEFT would then shard
 
 
 def _adopt(runtime: Any, layer: nn.Module) -> None:

@@ -105,6 +105,8 @@ def one_example(model: Any, seq_len: int, inputs: Any) -> dict[Any, torch.Tensor
     first = next(m for m in model.modules() if list(m.parameters(recurse=False)))
     if main is None and isinstance(first, nn.Embedding):
         return {None: ids}
+    if main is None and isinstance(first, nn.MultiheadAttention) and first.batch_first:
+        return {None: torch.zeros(1, seq_len, first.embed_dim, device="cpu")}
     if main is None and (features := features_of(first)) is not None:
         return {None: torch.zeros(1, seq_len, features.inputs, device="cpu")}
     raise ValueError(
