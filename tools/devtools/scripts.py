@@ -15,7 +15,7 @@ _Choice = TypeVar("_Choice")
 
 # torch and TensorFlow never share an environment.
 _ON_TORCH = ("parallel-layers", "ipu-losses", "metrics", "trt-fx-converters")
-_DEMOS = {
+_DEMOS: dict[str, dict[str, tuple[str, ...]]] = {
     "default": {"digits": _ON_TORCH, "movielens": ("sparse-embedding",)},
     "llm": {"llm": _ON_TORCH},
 }
