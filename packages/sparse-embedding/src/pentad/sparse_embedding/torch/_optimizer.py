@@ -40,6 +40,8 @@ class Optimizer(torch.optim.Optimizer):
         (tensor([7]), tensor([[-1.]]))
     """
 
+    param_groups: list[dict[str, Any]]
+
     def __init__(self, model: Any, dense: torch.optim.Optimizer | None = None) -> None:
         self._tables = list(tables_in(model))
         if not self._tables:
