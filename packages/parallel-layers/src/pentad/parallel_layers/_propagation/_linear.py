@@ -1,5 +1,6 @@
 """Matmuls and convolutions with a weight, which are column- or row-parallel as its layout says."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,8 +106,8 @@ def _shared_input(call: Call, x: torch.Tensor, axes: Axes) -> _SharedInput:
     version = x.memory.writes.count if type(x) is ShardedValue else version_of(x)
     state = axes, version, torch.is_grad_enabled(), torch.is_autocast_enabled(x.device.type)
     call.scope.tokens = layout_of(x)[:-1]
-    shared: _SharedInput
-    for shared in call.scope.inputs:
+    earlier: Iterable[_SharedInput] = call.scope.inputs
+    for shared in earlier:
         if shared.tensor is x and shared.state == state and version is not None:
             return shared
     local, layout = shard_of(x)
