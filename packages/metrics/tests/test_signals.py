@@ -50,6 +50,22 @@ def test_pit_takes_a_loss_of_torchs_and_refuses_a_function_that_reduces():
         pm.PermutationInvariantTraining(lambda a, b: (a - b).sum())(target, target)
 
 
+@pytest.mark.parametrize("noise", [0.3, 1e-7])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "signal_noise_ratio",
+        "scale_invariant_signal_noise_ratio",
+        "scale_invariant_signal_distortion_ratio",
+    ],
+)
+def test_pit_of_long_signals_scores_the_true_order(name, noise):
+    function, target = getattr(pm.functional, name), torch.randn(2, 3, 9000).double() + 0.5
+    preds = target + noise * torch.randn_like(target)
+    found = pm.PermutationInvariantTraining(function)(preds.roll(1, 1), target)
+    assert found == pytest.approx(float(function(preds, target)), rel=1e-9)
+
+
 def test_an_extractor_runs_in_eval_mode_and_stays_out_of_the_model():
     extractor = torch.nn.Sequential(
         torch.nn.BatchNorm2d(1), torch.nn.Flatten(), torch.nn.Linear(4, 3)

@@ -69,19 +69,16 @@ def measure(suite, label, name, target, folder):
     optimize = through_onnx(exported, folder, optimize=False) is None
     sides = [lambda: tfc.convert(exported), lambda: through_onnx(exported, folder, optimize)]
     timings = interleave(sides, rounds=3, warmup=0)
-    note = f"dynamic shapes; optimize={optimize}, the fastest setting that the parser accepts"
+    note = "The front end alone: `torch.export` before it and TensorRT's builder after it are the "
+    note += "same on both routes. Shapes are dynamic, and the exporter optimizes only if it must."
     suite.speedup(f"{label}: program to network", *timings, peer=PEER, target=target, note=note)
 
     ours, theirs = compute_layers(network.trt), compute_layers(optimized[0])
-    whole = "{ATTENTION_OUTPUT} attentions and {NORMALIZATION} norms"
-    suite.figure(
-        f"{label}: compute layers",
-        ours.total(),
-        at_most=theirs.total(),
-        peer=PEER,
-        note=f"the exporter's optimizer is on. Whole layers: {whole.format_map(ours)}, against "
-        f"{whole.format_map(theirs)}",
-    )
+    beside = {"peer": PEER, "note": "The target is the peer's count, with its optimizer on."}
+    suite.figure(f"{label}: compute layers", ours.total(), at_most=theirs.total(), **beside)
+    own, other = (each["ATTENTION_OUTPUT"] + each["NORMALIZATION"] for each in (ours, theirs))
+    if other:
+        suite.figure(f"{label}: whole attentions and norms", own, at_least=other, **beside)
 
 
 def deep(blocks):

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pentad.metrics._audio import _ratios
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import Options, Statistics, name_of
 from pentad.metrics._core._functional import tensor_of
@@ -78,12 +79,9 @@ class PermutationInvariantTraining(ReducedMetric):
             raise ValueError(
                 f"preds has shape {tuple(preds.shape)}, but must have (N, sources, ...)"
             )
-        if not self._like_torchmetrics:
-            preds, target = preds.double(), target.double()
         sources = range(target.shape[1])
         if self._by_speaker:
-            pairs = [self._scores(preds[:, p], target[:, t]) for t in sources for p in sources]
-            table = torch.stack(pairs, 1).view(-1, len(sources), len(sources))
+            table = self._table(preds, target)
             if len(sources) > _EXHAUSTIVE:
                 best = _assignments(table)
                 return self._sign * table.gather(2, best[..., None]).mean((1, 2)), best
@@ -95,8 +93,19 @@ class PermutationInvariantTraining(ReducedMetric):
         values, best = scores.max(1)
         return self._sign * values, orders[best]
 
+    def _table(self, preds: Tensor, target: Tensor) -> Tensor:
+        """`[N, true, predicted]`."""
+        table = _ratios.of_pairs(self._function, preds, target)
+        if table is not None:
+            return table.mul_(self._sign)
+        sources = range(target.shape[1])
+        pairs = [self._scores(preds[:, p], target[:, t]) for t in sources for p in sources]
+        return torch.stack(pairs, 1).view(-1, len(sources), len(sources))
+
     def _scores(self, preds: Tensor, target: Tensor) -> Tensor:
         """One for each row, of which the greatest is the best."""
+        if not self._like_torchmetrics:
+            preds, target = preds.double(), target.double()
         given = self._function(preds, target, **self._unreduced)
         scores: Tensor = torch.atleast_1d(_inputs.tensor("metric_func's result", given, preds))
         if len(scores) != len(preds):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._statistics import _blockwise
 from pentad.metrics._statistics._reduction import ReducedMetric, Reduction
+
+_PIECE = 8192  # NumPy starts threads, beside torch's, for a longer dot product.
 
 
 class _Ratio(ReducedMetric):
@@ -56,13 +58,34 @@ class _Ratio(ReducedMetric):
         return self._reduced(ratios, weight if weight is None else weight.reshape(ratios.shape))
 
     def _in_one_pass(self, preds: Tensor, target: Tensor, floor: float) -> Tensor | None:
-        """From the sums of products; None where their differences would cost over 17 of 53 bits."""
         if not preds.is_cpu or _blockwise.is_few(preds):
             return None
         length = preds.shape[-1]
         a, b = (_pytree.to_array(x).reshape(-1, length) for x in (preds, target))
         with np.errstate(all="ignore"):
             sums = _blockwise.row_products(a, b, self._centres).reshape(5, len(preds), -1)
+        return self._from_sums(sums, length, floor)
+
+    def _of_pairs(self, preds: Tensor, target: Tensor) -> Tensor | None:
+        """`[N, true, predicted]` decibels of `[N, sources, time]`, from one Gram matrix each."""
+        count, sources, length = preds.shape
+        signals = preds.new_empty((2 * sources, length), dtype=torch.float64)
+        rows, grams, totals = signals.numpy(), [], []
+        with np.errstate(all="ignore"):
+            for given, true in zip(preds, target, strict=True):
+                signals[:sources], signals[sources:] = given, true
+                parts = np.array_split(rows, -(-length // _PIECE), 1)
+                grams.append(sum(np.vecdot(each[:, None], each) for each in parts))
+                totals.append(rows.sum(1))
+        gram, total = np.stack(grams), np.stack(totals)
+        t, p = np.indices((sources, sources)).reshape(2, -1) + np.array([[sources], [0]])
+        sums = np.stack([gram[:, p, p], gram[:, p, t], gram[:, t, t], total[:, p], total[:, t]])
+        ratios = self._from_sums(sums.reshape(5, -1, 1), length, 2.0**-52)
+        return None if ratios is None else ratios.log10_().mul_(10).view(count, sources, sources)
+
+    def _from_sums(self, sums: Any, length: int, floor: float) -> Tensor | None:
+        """Of `row_products`; None where their differences would cost over 17 of 53 bits."""
+        with np.errstate(all="ignore"):
             given, both, true = raw = sums[:3].sum(2)
             if self._centres:
                 given, both, true = raw - (sums[[3, 3, 4]] * sums[[3, 4, 4]]).sum(2) / length
@@ -217,3 +240,15 @@ def source_aggregated_signal_distortion_ratio(
         scale_invariant, zero_mean, reduction=reduction, validate=validate
     )
     return tensor_of(metric, preds=preds, target=target, weight=weight)
+
+
+def of_pairs(function: object, preds: Tensor, target: Tensor) -> Tensor | None:
+    """Every source's score against every other, if `function` is one of these ratios."""
+    for own, metric in (
+        (signal_noise_ratio, SignalNoiseRatio),
+        (scale_invariant_signal_distortion_ratio, ScaleInvariantSignalDistortionRatio),
+        (scale_invariant_signal_noise_ratio, ScaleInvariantSignalNoiseRatio),
+    ):
+        if function is own and preds.is_cpu and preds.dim() == 3 and not _blockwise.is_few(preds):
+            return metric()._of_pairs(preds, target)
+    return None
