@@ -84,3 +84,18 @@ def test_switching_it_off_reaches_running_workers():
 def test_a_mixed_target_moves_as_a_tensor_does():
     target = Mixup()(*painted(2))[1].to("meta", torch.float16, non_blocking=True)
     assert [(x.is_meta, x.dtype) for x in target] == [(True, torch.int64), (True, torch.float16)]
+
+
+def test_a_dense_target_is_smoothed_as_timms_is_by_default():
+    target = Mixup(num_classes=5, prob=0)(*painted(2))[1]
+    assert target[0].tolist() == pytest.approx([0.92, 0.02, 0.02, 0.02, 0.02])
+
+
+def test_input_that_would_be_misread_is_named():
+    images, labels = painted(3)
+    with pytest.raises(ValueError, match="num_classes=2"):
+        Mixup(num_classes=2)(images, labels)
+    with pytest.raises(TypeError, match="not dicts"):
+        Mixup()([{"image": images[0], "label": 0}] * 2)
+    with pytest.warns(UserWarning, match="channels are last"):
+        Mixup(0, 1.0)(images.permute(0, 2, 3, 1), labels)

@@ -214,3 +214,9 @@ def test_class_loss_is_the_wrapped_loss():
     assert smoothing.class_loss is wrapped
     smoothing.class_loss = nn.NLLLoss(reduction="sum")
     assert smoothing.classification_loss(-torch.ones(4, 2), torch.zeros(4).long()) == 2
+
+
+@pytest.mark.parametrize("loss", [losses.sigmoid_focal_loss, losses.asymmetric_loss])
+def test_a_float_mask_of_0_and_255_is_refused(loss):
+    with pytest.raises(ValueError, match="holds 255"):
+        loss(torch.zeros(1, 2), tensor([[0.0, 255.0]]))

@@ -89,6 +89,8 @@ def test_the_limits_can_be_reached_and_not_passed():
         (prompts(2, 2, 2, 2, 2), {}, "max_batch=4"),
         (prompts(2, 2, 2), {"num_beams": 2}, "6 sequences.*max_batch=4"),
         ({"input_ids": torch.tensor([[VOCABULARY]])}, {}, "its own tokenizer"),
+        (prompts(2), {"guidance_scale": 2.0}, "guidance_scale needs the model"),
+        (prompts(2), {"output_hidden_states": True}, "output_hidden_states needs the model"),
     ]:
         with pytest.raises(ValueError, match=message):
             engine.generate(**inputs, **options)

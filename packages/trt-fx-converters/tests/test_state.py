@@ -63,6 +63,9 @@ def assert_streams(run, model, inputs, reset):
 @pytest.mark.parametrize("in_place", [True, False])
 def test_a_network_follows_a_streaming_convolution(in_place):
     model, inputs = Streaming(in_place), chunks()
+    model(inputs[0].clone().requires_grad_())  # leaves a buffer with a gradient's history
+    assert tfc.verify(model, (inputs[0],)).ok
+    model.history = model.history.detach()
     before = copy.deepcopy(model.state_dict())
     network = tfc.convert(model, (inputs[0],), dynamic_shapes=LENGTH, output_names=["y"])
     assert_streams(lambda x: tfc.evaluate(network, x)[0], model, inputs, network.reset)

@@ -10,7 +10,7 @@ from torch import Tensor
 from pentad.ipu_losses._core import checks
 from pentad.ipu_losses._core.paths import compute_dtype, is_on_host
 from pentad.ipu_losses._core.targets import Mixed, labels_shape
-from pentad.ipu_losses._torch_compat import standard_gamma
+from pentad.ipu_losses._torch_compat import standard_gamma, warn
 
 
 def sample_lam(
@@ -134,6 +134,11 @@ def batch_size(inputs: Tensor) -> int:
 def spatial_sizes(inputs: Tensor) -> tuple[int, ...]:
     if inputs.dim() < 3:
         raise ValueError(f"inputs has shape {tuple(inputs.shape)}, but cutmix needs [N, C, ...]")
+    if inputs.dim() == 4 and inputs.shape[3] in (1, 3) and min(inputs.shape[1:3]) > 4:
+        warn(
+            f"inputs has shape {tuple(inputs.shape)}, and cutmix reads it as [N, C, H, W]. If the "
+            "channels are last, pass inputs.permute(0, 3, 1, 2)"
+        )
     return tuple(inputs.shape[2:])
 
 

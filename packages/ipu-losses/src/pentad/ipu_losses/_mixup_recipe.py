@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from typing import Any, Literal, Sequence
+from typing import Any, Literal, Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch.utils.data import default_collate, get_worker_info
 
 from pentad.ipu_losses import _mixing as mixing
 from pentad.ipu_losses._core import checks
-from pentad.ipu_losses._core.paths import compute_dtype
+from pentad.ipu_losses._core.paths import compute_dtype, is_on_host
 from pentad.ipu_losses._core.targets import Mixed, labels_shape
 
 _MOST_WORKERS = 1023
@@ -33,7 +33,8 @@ class Mixup:
         cutmix_minmax: the least and the greatest side of a box, as fractions of the image's. It
             switches CutMix on, in place of `cutmix_alpha`.
         num_classes: makes the target dense, `[N, C]`, as timm's is, for a loss that needs that.
-        label_smoothing: of that dense target. For a `Mixed`, pass it to the loss.
+        label_smoothing: of that dense target; by default 0.1, as in timm. For a `Mixed`, pass it to
+            the loss.
         per_pixel: whether the labels are segmentation masks, as in `cutmix`.
         seed: makes the draws repeatable, and different for each loader worker and each call. Left
             out, they come from torch's generator, which a loader seeds anew in each worker.
@@ -59,13 +60,15 @@ class Mixup:
         *,
         cutmix_minmax: Sequence[float] | None = None,
         num_classes: int | None = None,
-        label_smoothing: float = 0.0,
+        label_smoothing: float | None = None,
         per_pixel: bool | None = None,
         seed: int | None = None,
     ) -> None:
         self.mixup_alpha, self.cutmix_alpha = mixup_alpha, cutmix_alpha
         self.prob, self.switch_prob, self.mode = prob, switch_prob, mode
         self.cutmix_minmax, self.per_pixel, self.seed = cutmix_minmax, per_pixel, seed
+        if label_smoothing is None:
+            label_smoothing = 0.0 if num_classes is None else 0.1
         self.num_classes, self.label_smoothing = num_classes, label_smoothing
         self._check()
         # Workers are copies that start anew in each epoch, so what must last is in shared memory.
@@ -104,6 +107,11 @@ class Mixup:
     def __call__(self, inputs: Any, labels: Tensor | Mixed | None = None) -> tuple[Tensor, Any]:
         self._check()
         if labels is None:
+            if isinstance(inputs, Mapping) or isinstance(inputs[0], Mapping):
+                raise TypeError(
+                    "Mixup takes (input, label) pairs, not dicts: collate the batch first, and "
+                    "call it with the two tensors"
+                )
             inputs, labels = inputs if isinstance(inputs[0], Tensor) else default_collate(inputs)
         assert labels is not None
         mixing.check_batch(labels_shape("labels", labels), mixing.batch_size(inputs))
@@ -167,6 +175,14 @@ class Mixup:
         if isinstance(target, Tensor) or target.labels.dim() != 2:
             raise ValueError(
                 "num_classes needs one class index a row: leave it out for these labels"
+            )
+        if (
+            is_on_host(target.labels)
+            and not 0 <= target.labels.min() <= target.labels.max() < classes
+        ):
+            raise ValueError(
+                f"labels run from {target.labels.min()} to {target.labels.max()}, but "
+                f"num_classes={classes}"
             )
         dense = target.weights.new_zeros(len(target.labels), classes)
         dense.scatter_add_(1, target.labels.long(), target.weights)

@@ -144,8 +144,8 @@ class Signature:
         for path, expected in self.fixed.items():
             if path in leaves and (given := repr(leaves.pop(path))) != expected:
                 raise ValueError(
-                    f"argument {path} is {given}, but the conversion fixed it at {expected}: "
-                    "convert again with the new value"
+                    f"argument {self._name(path, len(arguments))} is {given}, but the conversion "
+                    f"fixed it at {expected}: convert again with the new value"
                 )
         paths = [port.path or f"[{index}]" for index, port in enumerate(self.inputs)]
         if set(paths) != set(leaves):
@@ -153,8 +153,14 @@ class Signature:
             raise TypeError(
                 f"expected {len(paths)} input tensors ({wanted}), as separate arguments or "
                 f"nested like the example, but got {len(leaves)} at {', '.join(leaves) or 'all'}"
+                + ". Pass a dict of keywords as **inputs"
+                * bool(self.keywords)
             )
         return [leaves[path] for path in paths]
+
+    def _name(self, path: str, count: int) -> str:
+        places = range(count - len(self.keywords), count)
+        return dict(zip((f"[{n}]" for n in places), self.keywords, strict=True)).get(path, path)
 
 
 def next_name(state: str) -> str:

@@ -192,7 +192,9 @@ def _loss(
     check_reduction(reduction, normalizer)
     checks.fraction("label_smoothing", smoothing)
     checks.class_mask(class_mask, classes)
-    given = read(target, layout, ignore_index, dtype, check=fused)
+    # torch's own loss takes any target, so plain BCE only warns of one that is no probability.
+    strict = kind is not SigmoidLoss or ignore_index != -100
+    given = read(target, layout, ignore_index, dtype, fused, strict)
     loss = kind(
         given,
         classes,

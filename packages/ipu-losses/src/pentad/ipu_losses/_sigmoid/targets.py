@@ -85,12 +85,17 @@ class BinaryTargets(NamedTuple):
 
 
 def read(
-    target: Tensor | Mixed, layout: Layout, ignore_index: int, dtype: torch.dtype, check: bool
+    target: Tensor | Mixed,
+    layout: Layout,
+    ignore_index: int,
+    dtype: torch.dtype,
+    check: bool,
+    strict: bool,
 ) -> BinaryTargets:
     given = labels_shape("target", target)
     # With one logit a sample, a label is that logit's target. It is no index of the only class.
     if given == layout.shape or (layout.classes == 1 and given in (layout.rows, (*layout.rows, 1))):
-        parts = elementwise(target, ignore_index, dtype, check, strict=ignore_index != -100)
+        parts = elementwise(target, ignore_index, dtype, check, strict)
         dense, counts = [None if p is None else layout.flat(p.reshape(layout.shape)) for p in parts]
         return BinaryTargets(dense=dense, counts=counts)
     if layout.axis is None:

@@ -45,6 +45,11 @@ def as_tensor(name: str, value: Any) -> torch.Tensor:
 def integers(name: str, value: Any) -> Array:
     """As int64 in one piece, of the same shape. A uint64 stands for the int64 with its bits."""
     tensor = as_tensor(name, value)
+    if torch.compiler.is_exporting():
+        raise RuntimeError(
+            "a table cannot be exported, since its rows are no tensor: look the rows up first, "
+            "and export the part of the model that takes them"
+        )
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} has the layout {tensor.layout}, and must be dense or jagged")
     if tensor.is_floating_point() or tensor.is_complex() or tensor.dtype == torch.bool:

@@ -97,7 +97,7 @@ class Engine(torch.nn.Module):
         if not torch.cuda.is_available():
             raise RuntimeError(
                 "running an engine needs an NVIDIA GPU, and torch sees none. To check a network "
-                "on the CPU, use evaluate() or verify()."
+                "on the CPU, use evaluate() or verify(), or convert with runtime='evaluator'."
             )
         if contents.library != _trt.FLAVOUR:
             raise RuntimeError(

@@ -12,6 +12,17 @@ from transformers.modeling_outputs import CausalLMOutput
 
 from . import inputs
 
+# These need the model's insides, a second cache, or the logits of several positions at once.
+_NEED_THE_MODEL = (
+    "assistant_model",
+    "cache",
+    "inputs_embeds",
+    "output_attentions",
+    "output_hidden_states",
+    "past_key_values",
+    "prompt_lookup_num_tokens",
+)
+
 
 class Driver(transformers.PreTrainedModel, transformers.GenerationMixin):
     """Serves one call of `generate`, with `use_cache=False`.
@@ -90,3 +101,13 @@ def check_length(length: int, longest: int) -> None:
             f"the prompt and the new tokens come to {length}, but the engine has "
             f"max_length={longest}: ask for fewer, or call causal_lm with a larger max_length"
         )
+
+
+def check_options(defaults: Any, options: Mapping[str, Any]) -> None:
+    for name, unset in (*((each, False) for each in _NEED_THE_MODEL), ("guidance_scale", 1)):
+        value = options.get(name, getattr(defaults, name, None))
+        if value is not None and not (isinstance(value, int | float) and value == unset):
+            raise ValueError(
+                f"{name} needs the model itself: an engine takes tokens, keeps its own cache, and "
+                "gives the next token's logits alone"
+            )

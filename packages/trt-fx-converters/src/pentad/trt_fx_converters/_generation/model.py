@@ -59,15 +59,16 @@ class CausalLM(Engine):
             **options: such as `max_new_tokens`, `do_sample`, `eos_token_id` and `streamer`.
 
         Raises:
-            ValueError: the call goes past `max_length` or `max_batch`.
+            ValueError: the call goes past `max_length` or `max_batch`, or needs the model itself.
         """
-        from .driver import Driver, check_length
+        from .driver import Driver, check_length, check_options
 
         if not isinstance(input_ids, torch.Tensor) or input_ids.dim() != 2:
             raise TypeError(
                 "input_ids must be a tensor of (batch, length): call "
                 "generate(**tokenizer(text, return_tensors='pt'))"
             )
+        check_options(options.get("generation_config") or self.generation_config, options)
         if options.get("max_new_tokens") is not None:
             check_length(input_ids.shape[1] + options["max_new_tokens"], self.max_length)
         device = input_ids.device if input_ids.device.type == self.device.type else self.device

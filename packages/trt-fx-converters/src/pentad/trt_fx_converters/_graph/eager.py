@@ -26,6 +26,8 @@ def calls(model: Any, program: Program, examples: Any) -> Iterator[list[torch.Te
     if program.state:
         changed = {each.port.name.removeprefix(STATE) for each in program.state.values()}
         shared = {id(p): p for name, p in model.named_parameters() if name not in changed}
+        # A call with gradients on leaves its history in a buffer, which deepcopy refuses.
+        shared |= {id(x): x.detach().clone() for x in model.buffers() if not x.is_leaf}
         model = copy.deepcopy(model, shared)
     for _ in itertools.count():
         args, kwargs = pytree.tree_map_only(torch.Tensor, tracing.fresh_copy, arguments)
