@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from optional import monai
 from registry import assert_same
 
+import pentad.metrics as pm
 from pentad.metrics import functional
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -77,3 +78,8 @@ def test_a_missed_class_is_infinitely_far():
 def test_bad_masks_name_their_cause(preds, cause):
     with pytest.raises(ValueError, match=cause):
         functional.mean_iou(preds, [[[0, 1]]])
+
+
+def test_binary_masks_without_a_class_axis_are_refused():
+    with pytest.raises(ValueError, match=r"mask\[:, None\]"):
+        pm.MeanDice()(torch.ones(2, 8, 8), torch.ones(2, 8, 8))

@@ -155,3 +155,17 @@ def test_wrappers_nest():
         "lower": 1,
         "upper": 2,
     }
+
+
+def test_references_by_stream_are_not_taken_for_samples():
+    metric = pm.MetricCollection([pm.BLEUScore(layout="by_stream")])
+    for wrapper in (pm.Bootstrap, pm.PairedBootstrap, pm.Sliced):
+        with pytest.raises(ValueError, match="layout='by_sentence'"):
+            wrapper(metric)
+
+
+def test_an_interval_may_end_at_infinity():
+    target = torch.ones(4, 3, 3, dtype=torch.long)
+    preds = target * torch.tensor([0, 1, 1, 1])[:, None, None]
+    found = pm.Bootstrap(pm.HausdorffDistance(2, input_format="index"), 100)(preds, target)
+    assert (found["lower"], found["upper"]) == (0, torch.inf)

@@ -162,7 +162,7 @@ class _Fused(torch.autograd.Function):
             )
         else:
             gradient = torch.empty_like(logits)
-            for index in _chunks(logits):
+            for index in _chunks(logits) if logits.numel() else ():
                 masks = Masks(*parts).part(index)
                 p = _counted(logits[index], masks, ctx.softmax, padding)
                 slope = _slope(p, masks, *upstream[index[0], :2, :, None].unbind(1))

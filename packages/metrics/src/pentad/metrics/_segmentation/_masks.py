@@ -101,6 +101,12 @@ class SegmentationMetric(CatalogueMetric):
                 f"input_format={self._format!r}. 'one-hot' takes (N, {self._classes or 'C'}, ...), "
                 "'index' takes class numbers (N, ...), and 'mixed' one of each"
             )
+        is_flat = self._format == "one-hot" and len(wide) == 3 and wide[1] > 1
+        if is_flat and self._classes is None and not self._like_torchmetrics:
+            raise ValueError(
+                f"preds has shape {tuple(wide)}, which may be (N, H, W) or (N, C, L): add a class "
+                f"axis to binary masks with mask[:, None], or pass num_classes={wide[1]}"
+            )
 
     def _masks(self, preds: Tensor, target: Tensor) -> Masks:
         axes = -1 if self._format == "index" else max(preds.dim(), target.dim())

@@ -63,6 +63,7 @@ class Bootstrap(FixedOptions, Wrapper):
         )
         if not 0 < confidence < 1:
             raise ValueError(f"confidence={confidence} must lie between 0 and 1")
+        _columns.check_takes_rows(metric)
         self.metric, self._taken = metric, parameters(metric)
         self._draws = _inputs.integer("num_bootstraps", num_bootstraps, 2)
         self._tail, self._seed = (1 - confidence) / 2, _inputs.integer("seed", seed, 0)
@@ -129,23 +130,28 @@ class Bootstrap(FixedOptions, Wrapper):
     def _interval(self, value: Any, draws: list[Any]) -> Any:
         return self._intervals(value, draws)
 
-    def _intervals(self, value: Any, draws: list[Any]) -> Any:
+    def _intervals(self, value: Any, draws: list[Any], key: str = "") -> Any:
         if isinstance(value, dict):
             return {
-                k: self._intervals(v, [d[k] for d in draws if k in d]) for k, v in value.items()
+                k: self._intervals(v, [d[k] for d in draws if k in d], f"{key}[{k!r}]")
+                for k, v in value.items()
             }
         if isinstance(value, tuple):
             return tuple(self._intervals(v, [d[i] for d in draws]) for i, v in enumerate(value))
         if not isinstance(value, Tensor) or any(np.shape(draw) != value.shape for draw in draws):
-            raise TypeError(f"{self.metric.name} has no value of a fixed shape to resample")
+            raise TypeError(f"{self.metric.name}{key} has no value of a fixed shape to resample")
         table = torch.stack(draws or [value]).cpu().double()
         if failed := int(table.isnan().reshape(len(table), -1).any(1).sum()) if draws else 0:
-            warn(f"{self.name} leaves out {failed} of {len(draws)} resamples that are undefined")
+            count = f"{failed} of {len(draws)}"
+            warn(f"{self.name}{key} leaves out {count} resamples that are undefined")
         return self._summary(value, table)
 
     def _summary(self, value: Tensor, table: Tensor) -> dict[str, Tensor]:
         """From a value, and its resamples along the first axis of `table`."""
-        ends = table.nanquantile(table.new_tensor([self._tail, 1 - self._tail]), 0)
+        shares = table.new_tensor([self._tail, 1 - self._tail])
+        ends = table.nanquantile(shares, 0)
+        # Nothing lies between two infinities, such as the distances to an empty mask.
+        ends = ends.where(~ends.isnan(), table.nanquantile(shares, 0, interpolation="nearest"))
         lower, upper = ends.to(value.device, torch.promote_types(value.dtype, torch.float32))
         return {"value": value, "lower": lower, "upper": upper}
 

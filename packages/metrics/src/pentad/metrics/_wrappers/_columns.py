@@ -16,6 +16,16 @@ from pentad.metrics._core._running_total import Parts
 Columns = dict[str | int, Any]
 
 
+def check_takes_rows(metric: Metric) -> None:
+    if getattr(metric, "_layout", None) == "by_stream":
+        raise ValueError(
+            f"{metric.name} has layout='by_stream', but samples are drawn and sliced by row: use "
+            "layout='by_sentence', and pass list(zip(*streams)) as target"
+        )
+    for member in getattr(metric, "_members", {}).values():
+        check_takes_rows(member)
+
+
 def from_arguments(names: Sequence[str], args: Any, kwargs: dict[str, Any]) -> tuple[Columns, int]:
     """A call's arguments as tensors and lists with a row per sample, and the number of rows."""
     given: Columns = {names[i] if len(args) <= len(names) else i: x for i, x in enumerate(args)}

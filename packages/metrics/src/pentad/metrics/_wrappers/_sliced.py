@@ -41,6 +41,7 @@ class Sliced(Wrapper):
     ) -> None:
         name = f"sliced_{getattr(metric, 'name', '')}"
         super().__init__(name, [metric], reduce_group, sync_on_step, sync_on_compute)
+        _columns.check_takes_rows(metric)
         self.metric, self._taken = metric, parameters(metric)
 
     def _parameters_taken(self) -> Parameters:

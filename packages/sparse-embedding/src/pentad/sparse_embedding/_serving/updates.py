@@ -136,10 +136,11 @@ class Updates:
             same_feed & tf.equal(update.number, number + 1),
         )
         message = tf.strings.format(
-            "update {} is refused: {}the model has had number {}, and takes the next of its own "
+            "update {} is refused: the model has had number {}, and takes the next of its own "
             "feed. After a gap or a restart, send feed.next(full=True)",
-            (update.number, tf.where(same_feed, "", "another export made it; "), number),
+            (update.number, number),
         )
+        message += tf.where(same_feed, "", ". This one comes from another export")
         checks = [tf.debugging.Assert(follows, [message])]
         for name, value in update.by_name().items():
             checks.append(tf.ensure_shape(value, self._specs[name].shape))
