@@ -169,3 +169,15 @@ def test_sequence_parallelism_shards_all_that_backward_keeps():
     alone = saved_bytes(Setup(None, ()))
     without, with_it = (on_processes(2, saved_bytes, setup)[0] for setup in (PAIR, SEQUENCE))
     assert with_it <= 0.55 * alone < without
+
+
+def pissa(setup):
+    options = {"init_lora_weights": "pissa"}
+    before = pl.parallelize(with_lora(build("Llama"), **options), setup.grid())
+    with pytest.raises(ValueError, match="add those before parallelize"):
+        with_lora(pl.parallelize(build("Llama"), setup.grid()), **options)
+    return call(before).detach()
+
+
+def test_an_adapter_that_starts_from_the_weights_comes_first(peft):
+    close(on_processes(2, pissa, PAIR)[1], call(build("Llama")), tolerance=1e-4)

@@ -27,7 +27,7 @@ from ._tensor import GridTensor
 ONE_RANKS_SHARD = (
     "a DTensor that was saved with torch.save holds one rank's shard, and was loaded on another "
     "rank or grid; save full_state_dict(model), which every rank calls, or use "
-    "torch.distributed.checkpoint"
+    "torch.distributed.checkpoint, which an optimizer's state needs"
 )
 
 

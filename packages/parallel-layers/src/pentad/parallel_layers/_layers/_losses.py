@@ -1,6 +1,7 @@
 """Cross entropy and accuracy, on logits that stay where they are."""
 
 import math
+import warnings
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -37,6 +38,12 @@ class _Score(Layer):
             raise TypeError(f"logits is {logits.dtype}; pass floating-point scores")
         if logits.ndim == 0 or logits.shape[-1] == 0:
             raise ValueError(f"logits has shape {list(logits.shape)}; pass [..., classes]")
+        if logits.ndim > 2 and logits.shape[1] == logits.shape[-1] > logits.stride(1) == 1:
+            warnings.warn(
+                f"logits of shape {list(logits.shape)} were transposed, as for torch's loss, but "
+                "here classes lie on the last axis: leave the transpose out",
+                stacklevel=2,
+            )
         self._context.consistency.verify()
         converter = self._context.converter
         if isinstance(logits, DTensor) and logits.device_mesh != converter.mesh:
@@ -52,7 +59,8 @@ class _Score(Layer):
         if target.shape != logits.shape[:-1]:
             raise ValueError(
                 f"target has shape {list(target.shape)}, but logits has {list(logits.shape)}; "
-                f"classes lie on the last axis, so pass labels of shape {list(logits.shape[:-1])}"
+                f"classes lie on the last axis, so pass labels of shape {list(logits.shape[:-1])}, "
+                "or do not transpose the logits as for torch's loss"
             )
         labels = converter.full_tensor(target).long()
         counted = labels.masked_fill(labels == self.ignore_index, 0)

@@ -40,6 +40,12 @@ def _shard(context: GridContext, tensor: Any, layout: Layout | None) -> torch.Te
         return tensor
     value: torch.Tensor = tensor.detach()
     if not value.is_meta:
+        if value.numel() and not value.data_ptr():  # torch keeps only the DTensor's shape
+            raise ValueError(
+                "a plain parameter has lost its values, since its .data was set to a DTensor. "
+                "PEFT does that for PiSSA and other adapters that start from the weights: add "
+                "those before parallelize"
+            )
         value = value.to(context.device, copy=True, memory_format=torch.contiguous_format)
         context.transport.broadcast(value.view(-1), "a model's values")
     if not isinstance(tensor, nn.Parameter):
