@@ -28,21 +28,21 @@ def step(loss, *leaves):
     return run
 
 
-def assert_agree(ours, theirs):
+def assert_agree(ours, theirs, tolerance=1e-4):
     for a, b in zip(ours, theirs):
-        torch.testing.assert_close(a, b, rtol=1e-4, atol=1e-4 * b.abs().max().item())
+        torch.testing.assert_close(a, b, rtol=1e-4, atol=tolerance * b.abs().max().item())
 
 
 def compare(suite, name, ours, theirs, **options):
     suite.compare(name, ours, theirs, check=lambda: assert_agree(ours(), theirs()), **options)
 
 
-def compare_slow(suite, name, ours, theirs, *, peer, target, memory):
+def compare_slow(suite, name, ours, theirs, *, peer, target, memory, tolerance=1e-4):
     """For passes that take seconds: the runs that check the answers also measure the memory."""
     answers, peaks = [], []
     for side in (ours, theirs):
         peaks.append(peak_bytes(lambda side=side: answers.append(side())))
-    assert_agree(*answers)
+    assert_agree(*answers, tolerance)
     answers.clear()
     suite.speedup(name, *interleave([ours, theirs], rounds=3, warmup=0), peer=peer, target=target)
     sizes = f"{peer}: {peaks[1] / 2**20:.0f} MiB against our {peaks[0] / 2**20:.0f}"

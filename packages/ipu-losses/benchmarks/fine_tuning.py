@@ -11,6 +11,8 @@ from devtools.bench import Suite
 from pentad.ipu_losses import fuse_lm_loss
 
 NAME, ROWS, LENGTH = "HuggingFaceTB/SmolLM2-135M-Instruct", 2, 512
+# On this model torch's own float32 gradient is 1e-3 from the float64 one, and the fused one 2e-5.
+TOLERANCE = 3e-3
 
 
 def training_step(model, tokens):
@@ -39,7 +41,8 @@ def main():
                 model.gradient_checkpointing_enable()
             sides = [training_step(m, tokens) for m in (fuse_lm_loss(copy.deepcopy(model)), model)]
             name = f"{ROWS} x {LENGTH} tokens" + ", gradient checkpointing" * checkpointing
-            compare_slow(suite, name, *sides, peer="unfused", target=None, memory=None)
+            goals = {"target": None, "memory": None, "tolerance": TOLERANCE}
+            compare_slow(suite, name, *sides, peer="unfused", **goals)
 
 
 if __name__ == "__main__":
