@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from .. import _trt
 from .._trt import ILayer
@@ -188,6 +189,16 @@ def attention(
 ) -> Tensor:
     if any(each is not None for each in extras):
         raise ValueError("the evaluator cannot compute attention with lengths or quantization")
+    if not any(each.requires_grad for each in (query, key, value)):
+        return _attend(layer, query, key, value, mask)
+    # Ranking layers takes gradients, and would keep every layer's scores over a whole KV cache.
+    result: Tensor = checkpoint(_attend, layer, query, key, value, mask, use_reentrant=False)
+    return result
+
+
+def _attend(
+    layer: ILayer, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
+) -> Tensor:
     key, value = (x.repeat_interleave(query.shape[1] // x.shape[1], 1) for x in (key, value))
     scores = query @ key.mT
     rows, columns = scores.shape[-2:]
