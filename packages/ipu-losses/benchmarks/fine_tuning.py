@@ -36,13 +36,9 @@ def main():
     text = transformers.AutoTokenizer.from_pretrained(NAME)(topics["types"][:20000])
     tokens = torch.tensor(text.input_ids[: ROWS * LENGTH]).view(ROWS, LENGTH)
     with Suite(["torch", "transformers"], THREADS) as suite:
-        for checkpointing in (False, True):
-            if checkpointing:
-                model.gradient_checkpointing_enable()
-            sides = [training_step(m, tokens) for m in (fuse_lm_loss(copy.deepcopy(model)), model)]
-            name = f"{ROWS} x {LENGTH} tokens" + ", gradient checkpointing" * checkpointing
-            goals = {"target": None, "memory": None, "tolerance": TOLERANCE}
-            compare_slow(suite, name, *sides, peer="unfused", **goals)
+        sides = [training_step(m, tokens) for m in (fuse_lm_loss(copy.deepcopy(model)), model)]
+        goals = {"target": None, "memory": None, "tolerance": TOLERANCE}
+        compare_slow(suite, f"{ROWS} x {LENGTH} tokens", *sides, peer="unfused", **goals)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ class StoredWeight(NamedTuple):
         for axis, size in enumerate(self.steps.shape):
             if 1 < scale.shape[axis] < size:
                 scale = scale.repeat_interleave(size // scale.shape[axis], axis)
-        return self.steps.float() * scale
+        return self.steps.to(torch.float32, copy=True).mul_(scale)
 
 
 def scale_for(
