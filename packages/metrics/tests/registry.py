@@ -1,6 +1,7 @@
 """Every metric with its data and its oracle. An entry here is tested by all the invariants."""
 
 import dataclasses
+import importlib.util
 import math
 from collections.abc import Callable
 
@@ -275,7 +276,8 @@ add(
     "objects",
     normalize=True,
 )
-add(pm.ROUGEScore, data.summaries, text.rouge_means, "objects", use_stemmer=True)
+HAS_STEMMER = importlib.util.find_spec("nltk") is not None
+add(pm.ROUGEScore, data.summaries, text.rouge_means, "objects", use_stemmer=HAS_STEMMER)
 add(pm.SQuAD, data.answers, text.answers, "objects")
 add(pm.EntityF1Score, data.tags("BIES"), text.entities("f1_score"), "objects", average="macro")
 add(pm.EntityPrecision, data.tags("BI"), text.entities("precision_score"), "objects", strict=True)
