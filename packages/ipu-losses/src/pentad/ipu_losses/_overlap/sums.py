@@ -162,12 +162,12 @@ class _Fused(torch.autograd.Function):
             )
         else:
             gradient = torch.empty_like(logits)
-            for index in _chunks(logits) if logits.numel() else ():
+            for index in _chunks(logits):
                 masks = Masks(*parts).part(index)
                 p = _counted(logits[index], masks, ctx.softmax, padding)
                 slope = _slope(p, masks, *upstream[index[0], :2, :, None].unbind(1))
                 total = slope.sum(1, keepdim=True) if ctx.softmax else slope
-                torch.addcmul(slope, p, total, value=-1, out=gradient[index])
+                gradient[index] = torch.addcmul(slope, p, total, value=-1)
         return (gradient, *[None] * (2 + len(parts)))
 
 
