@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import _functions, _old_pickles, init
+from . import _functions, _pickle_aliases, init
 from ._dtensor import gather
 from ._grid import Grid
 from ._launch import launch
@@ -53,7 +53,7 @@ __all__ = [
 ]
 
 _functions.install()
-_old_pickles.register_modules()
+_pickle_aliases.register_modules()
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -10,7 +10,7 @@ from torch.distributed.device_mesh import DeviceMesh
 
 from .. import _checks
 from .._dtensor import DTensorConverter
-from .._old_pickles import read_old_grid
+from .._pickle_aliases import read_old_grid
 from .._ops import redistribute
 from .._rng import RNGTracker, draw_seed
 from .._sharding import Mode, check_mode
