@@ -42,6 +42,23 @@ def test_changed_weights_are_noticed(device):
     same(fast, model, x)
 
 
+@pytest.mark.parametrize("mapped", [False, True])
+def test_a_write_through_data_is_noticed_and_a_read_builds_nothing(device, built, tmp_path, mapped):
+    model, x = mlp(), torch.randn(3, 8, device=device)
+    if mapped:
+        torch.save(model.state_dict(), tmp_path / "weights.pt")
+        model.load_state_dict(torch.load(tmp_path / "weights.pt", mmap=True), assign=True)
+    fast = compiled(model.to(device))
+    address = model[2].weight.data_ptr()
+    same(fast, model, x)
+    assert model[2].weight.data_ptr() == address
+    same(fast, model, x)
+    assert len(built) == 1
+    model[2].weight.data[1] += 1  # as merging an adapter, or a moving average, does
+    same(fast, model, x)
+    assert len(built) == 2
+
+
 def test_instances_of_one_class_keep_their_own_weights(device, built):
     models, x = [mlp().to(device) for _ in range(2)], torch.randn(3, 8, device=device)
     for model in models * 2:

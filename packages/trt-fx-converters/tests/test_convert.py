@@ -65,6 +65,17 @@ def test_where_tensorrt_differs_from_torch_the_answer_is_torchs(name):
     check(TRAPS[name], inputs, ({0: BATCH},), [other])
 
 
+def test_a_nan_ranks_beyond_an_infinity_as_in_torch():
+    inf, nan, most = torch.inf, torch.nan, torch.finfo().max
+    x = torch.tensor([[most, inf, -inf, nan, 1, inf], [-most, -inf, 2, nan, inf, nan]])
+
+    def rankings(x):
+        ordered = [x.sort(descending=way, stable=True) for way in (True, False)]
+        return x.argmax(1), x.argmin(1), x.min(1), x.topk(2).values, ordered
+
+    check(rankings, (x,))
+
+
 def test_a_written_input_is_read_with_its_new_value_and_the_user_is_told():
     with pytest.warns(UserWarning, match="writes to its input"):
         check(lambda x: (x.add_(1).sum(), x * 2), (torch.randn(3),))

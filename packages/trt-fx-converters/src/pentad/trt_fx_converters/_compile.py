@@ -12,8 +12,8 @@ from torch.fx import Node
 
 from . import _convert
 from ._convert import Calibration, Model
-from ._engine import targets
 from ._engine.build import build, check_settings
+from ._engine.evaluated import EvaluatedEngine, check_runtime
 from ._engine.targets import Target
 from ._errors import TRAINING_MODE, Finding, UnsupportedError
 from ._graph import nodes
@@ -22,7 +22,6 @@ from ._graph.tracing import Examples
 from ._lowering import dtypes
 from ._network import Network
 from ._partitioning import assemble
-from ._partitioning.evaluated import EvaluatedEngine
 from ._partitioning.module import CompiledModule
 from ._partitioning.partition import Partition, Region
 from ._precision import Precision, quantization_of
@@ -55,10 +54,8 @@ class Options:
             )
         if not isinstance(self.min_region_nodes, int) or self.min_region_nodes < 1:
             raise ValueError(f"min_region_nodes={self.min_region_nodes!r} must be 1 or more")
-        check_settings(self.workspace, self.optimization_level)
-        targets.parse(self.target)
-        if self.runtime not in ("tensorrt", "evaluator"):
-            raise ValueError(f"runtime={self.runtime!r} is not 'tensorrt' or 'evaluator'")
+        check_settings(self.workspace, self.optimization_level, self.target)
+        check_runtime(self.runtime)
 
 
 def compile(

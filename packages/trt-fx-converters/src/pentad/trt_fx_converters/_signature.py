@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -40,6 +40,14 @@ class Port:
     def __str__(self) -> str:
         sizes = ", ".join("?" if size == -1 else str(size) for size in self.shape)
         return f"{self.name}: {dtype_name(self.dtype)}[{sizes}]"
+
+    def with_axes(self, change: Callable[[Port, int, Axis], Axis]) -> Port:
+        """With each dynamic axis replaced by `change(self, its index, it)`."""
+        shape = tuple(
+            change(self, index, axis) if isinstance(axis, Axis) else axis
+            for index, axis in enumerate(self.shape)
+        )
+        return dataclasses.replace(self, shape=shape)
 
 
 @dataclasses.dataclass

@@ -56,9 +56,19 @@ def overload_name(op: OpOverload) -> str:
     return op._overloadname
 
 
-def write_count(tensor: torch.Tensor) -> int:
-    """A number that grows with each write in place."""
-    return tensor._version
+def watch_for_writes(tensor: torch.Tensor) -> None:
+    """Makes its memory copy-on-write with no other owner, so a write only clears that mark.
+
+    Unlike the version counter, this notices a write through `.data`. Memory that torch did not
+    allocate, such as a mapped file's, cannot take the mark.
+    """
+    with contextlib.suppress(RuntimeError):
+        torch._lazy_clone(tensor.detach())
+
+
+def is_unwritten(tensor: torch.Tensor) -> bool:
+    """Whether nothing has asked to write to its memory since `watch_for_writes`."""
+    return bool(torch._C._is_cow_tensor(tensor))  # type: ignore[attr-defined]
 
 
 def functionalized(function: Any) -> Any:

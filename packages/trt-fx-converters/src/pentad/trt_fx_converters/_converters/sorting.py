@@ -15,10 +15,14 @@ from .._trt import MAX_TOP_K
 
 
 def _ranked(x: Value, k: Size, dim: int, largest: bool, nan: float) -> tuple[Value, Value]:
-    """The top `k`, with NaN counted as `nan`: TensorRT does not say where it would put one."""
+    """The top `k`, with NaN beyond the infinity `nan`. TensorRT does not say where it puts one."""
     if not x.dtype.is_floating_point or x.rank == 0:
         return top_k(x, k, dim, largest)
-    indices = top_k(where(x.unary("ISNAN"), nan, x), k, dim, largest)[1]
+    is_nan = x.unary("ISNAN")
+    values, indices = top_k(where(is_nan, nan, x), k, dim, largest)
+    # No float is left to stand for NaN, so a second ranking orders those that tie at that end.
+    ends = where(is_nan, nan, where(x.eq(nan), math.copysign(1, nan), 0.0))
+    indices = where(values.eq(nan), top_k(ends, k, dim, largest)[1], indices)
     return take_along(x, dim, indices), indices
 
 

@@ -57,7 +57,7 @@ def build(
     """
     if not isinstance(network, Network):
         raise TypeError(f"expected a Network, as convert() gives, not {type(network).__name__}")
-    check_settings(workspace, optimization_level)
+    check_settings(workspace, optimization_level, target)
     signature = optimization.with_profiles(network._signature(), profiles)
     if not signature.outputs:
         raise ValueError("the network has no outputs: mark one with Network.output")
@@ -104,7 +104,8 @@ def _build(network: Network, config: Any, progress: bool) -> tuple[Any, list[str
         bars.close()
 
 
-def check_settings(workspace: int | None, optimization_level: int | None) -> None:
+def check_settings(workspace: int | None, optimization_level: int | None, target: Target) -> None:
+    targets.parse(target)
     if workspace is not None and workspace <= 0:
         raise ValueError(f"workspace={workspace} must be a positive number of bytes")
     if optimization_level is not None and optimization_level not in range(6):

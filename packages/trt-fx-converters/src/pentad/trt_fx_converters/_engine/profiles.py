@@ -49,27 +49,19 @@ def _read(signature: Signature, given: Mapping[str, Sequence[Sequence[int]]]) ->
                         "another input, but the two are always equally long"
                     )
 
-    def narrowed(port: Port) -> Port:
-        shape = [
-            spans.get(axis.name or (port.name, index), axis) if isinstance(axis, Axis) else axis
-            for index, axis in enumerate(port.shape)
-        ]
-        return dataclasses.replace(port, shape=tuple(shape))
+    def narrowed(port: Port, index: int, axis: Axis) -> Axis:
+        return spans.get(axis.name or (port.name, index), axis)
 
-    return tuple(map(narrowed, (*signature.inputs, *signature.state)))
+    return tuple(port.with_axes(narrowed) for port in signature.all_inputs)
 
 
 def at_least(signature: Signature, least: int) -> Signature:
     """With no dynamic axis shorter than `least`, unless it is tuned for a shorter length."""
 
     def raised(port: Port) -> Port:
-        shape = [
-            axis
-            if isinstance(axis, int)
-            else axis._replace(low=max(axis.low, min(least, axis.best)))
-            for axis in port.shape
-        ]
-        return dataclasses.replace(port, shape=tuple(shape))
+        return port.with_axes(
+            lambda _, __, axis: axis._replace(low=max(axis.low, min(least, axis.best)))
+        )
 
     return dataclasses.replace(
         signature,

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from .. import _convert
-from .._engine import targets
 from .._engine.build import build, check_settings
+from .._engine.evaluated import check_runtime
 from .._engine.module import Engine
 from .._engine.targets import Target
 from .._precision import Precision
@@ -53,14 +53,12 @@ def causal_lm(
     """
     from . import conversion
 
-    if runtime not in ("tensorrt", "evaluator"):
-        raise ValueError(f"runtime={runtime!r} is not 'tensorrt' or 'evaluator'")
+    check_runtime(runtime)
     for name, value, least in (("max_length", max_length, _SHORTEST), ("max_batch", max_batch, 1)):
         if not isinstance(value, int) or value < least:
             raise ValueError(f"{name}={value!r} must be a whole number, at least {least}")
     _convert.check_options(precision, None if calibration is None else ())
-    check_settings(workspace, optimization_level)
-    targets.parse(target)
+    check_settings(workspace, optimization_level, target)
 
     network = conversion.convert(model, max_length, max_batch, precision, calibration)
     profiles: list[dict[str, Any]] = [

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 
 from .._engine import file
+from .._engine.evaluated import EvaluatedEngine
 from .._engine.module import Engine
 from .._network import Network
-from .._partitioning.evaluated import EvaluatedEngine
 
 
 class CausalLM(Engine):

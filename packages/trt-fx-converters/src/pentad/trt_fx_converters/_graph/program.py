@@ -27,7 +27,7 @@ from . import bounds, functional, fusion, kv_cache, nodes, rewrites
 from .tracing import MINIMUMS
 
 
-class Kept(NamedTuple):
+class StateTensor(NamedTuple):
     """A tensor that lasts from one call to the next. An `initial` of None stands for zeros."""
 
     port: Port
@@ -67,7 +67,7 @@ class Program:
     truncates: bool = False
     doubles: list[bool] = dataclasses.field(default_factory=list)
     examples: list[torch.Tensor] | None = None
-    state: dict[Node, Kept] = dataclasses.field(default_factory=dict)
+    state: dict[Node, StateTensor] = dataclasses.field(default_factory=dict)
 
     @property
     def signature(self) -> Signature:
@@ -130,13 +130,8 @@ def read(
         positional, named = exported.example_inputs
         example_inputs = (*positional, *(named[name] for name in program.keywords))
     if example_inputs is not None:
-        program.examples = tensors = program.signature.bind(example_inputs)
-        for (node, port), tensor in zip(program.inputs.items(), tensors, strict=True):
-            shape = [
-                axis._replace(best=max(size, 1)) if isinstance(axis, Axis) else axis
-                for axis, size in zip(port.shape, tensor.shape, strict=True)
-            ]
-            program.inputs[node] = dataclasses.replace(port, shape=tuple(shape))
+        program.examples = program.signature.bind(example_inputs)
+        _tune_for_examples(program, program.examples)
     if returned_state:
         _keep_last_inputs(program, returned_state)
     return program
@@ -147,7 +142,7 @@ def _find_state(program: Program) -> None:
         value = program.constants.pop(node).detach()
         port = Port(STATE + node.meta["weight_name"], value.dtype, tuple(value.shape))
         initial = value.to("cpu", copy=True).contiguous() if value.any() else None
-        program.state[node] = Kept(port, initial, program.written.pop(node))
+        program.state[node] = StateTensor(port, initial, program.written.pop(node))
 
 
 def _keep_last_inputs(program: Program, names: Sequence[str]) -> None:
@@ -158,7 +153,7 @@ def _keep_last_inputs(program: Program, names: Sequence[str]) -> None:
         list(program.inputs)[-count:], names, results[-count:], strict=True
     ):
         port = program.inputs.pop(node)
-        program.state[node] = Kept(Port(STATE + name, port.dtype, port.shape), None, final)
+        program.state[node] = StateTensor(Port(STATE + name, port.dtype, port.shape), None, final)
     program.examples = program.examples and program.examples[:-count]
 
 
@@ -176,11 +171,17 @@ def _truncate_double(program: Program) -> None:
 def _allow_empty_axes(program: Program, symbols: set[sympy.Symbol]) -> None:
     names = set(map(str, symbols))
     for node, port in program.inputs.items():
-        shape = [
-            axis._replace(low=0) if isinstance(axis, Axis) and axis.name in names else axis
-            for axis in port.shape
-        ]
-        program.inputs[node] = dataclasses.replace(port, shape=tuple(shape))
+        program.inputs[node] = port.with_axes(
+            lambda _, __, axis: axis._replace(low=0) if axis.name in names else axis
+        )
+
+
+def _tune_for_examples(program: Program, examples: list[torch.Tensor]) -> None:
+    shapes = dict(zip(program.inputs.values(), (each.shape for each in examples), strict=True))
+    for node, port in program.inputs.items():
+        program.inputs[node] = port.with_axes(
+            lambda own, index, axis: axis._replace(best=max(shapes[own][index], 1))
+        )
 
 
 def port_of(

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from .._engine.module import Engine
 from .._evaluator import Evaluator
 from .._network import Network
+from .module import Engine
 
 
 class EvaluatedEngine(Engine):
@@ -28,3 +28,8 @@ class EvaluatedEngine(Engine):
             "a module compiled with runtime='evaluator' cannot be saved or copied, since "
             "TensorRT's networks cannot: save its engines, or compile it for runtime='tensorrt'"
         )
+
+
+def check_runtime(runtime: str) -> None:
+    if runtime not in ("tensorrt", "evaluator"):
+        raise ValueError(f"runtime={runtime!r} is not 'tensorrt' or 'evaluator'")

@@ -1,8 +1,8 @@
-"""The `torch.compile` backend, "pentad_trt".
+"""Compiles the graphs that Dynamo hands over.
 
-Dynamo hands over graphs whose weights are inputs and whose dynamic axes have no bounds. An engine
-wants its weights built in and its axes bounded, so each graph is compiled when it is called, for
-those weights and for sizes around those.
+Their weights are inputs, and their dynamic axes have no bounds. An engine wants its weights built
+in and its axes bounded, so each graph is compiled when it is called, for those weights and for
+sizes around those.
 """
 
 from __future__ import annotations
@@ -10,19 +10,20 @@ from __future__ import annotations
 import dataclasses
 import logging
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch.fx import GraphModule
 
-from . import _compile
-from ._graph import fusion, nodes, tracing
-from ._graph import program as programs
-from ._partitioning import profile
-from ._partitioning.module import CompiledModule, overlaps
-from ._precision import quantization_of
-from ._torch_compat import expression, shape_environment, write_count
+from .. import _compile
+from .._graph import fusion, nodes, tracing
+from .._graph import program as programs
+from .._partitioning import profile
+from .._partitioning.module import CompiledModule, overlaps
+from .._precision import quantization_of
+from .._torch_compat import expression, shape_environment
+from .fingerprint import fingerprint
 
 # Counted by instance, since Dynamo runs one graph for all that are of one class.
 _VARIANTS_OF_ONE_INSTANCE = 8
@@ -52,15 +53,15 @@ def backend(
 
 @dataclasses.dataclass
 class _Variant:
-    """One compilation. It holds its weights, so that no other tensor can take their address."""
+    """One compilation, with the weights that are built in and their fingerprints."""
 
     module: CompiledModule
-    weights: dict[int, tuple[torch.Tensor, tuple[int, int]]]
+    weights: dict[int, tuple[torch.Tensor, Hashable]]
     live: list[int]
     numbers: dict[int, Any]
 
     def is_stale(self) -> bool:
-        return any(_stamp(weight) != stamp for weight, stamp in self.weights.values())
+        return any(fingerprint(weight) != built for weight, built in self.weights.values())
 
     def is_for(self, args: Sequence[Any]) -> bool:
         return all(args[index] is weight for index, (weight, _) in self.weights.items())
@@ -73,10 +74,6 @@ class _Variant:
         except ValueError:
             return False
         return True
-
-
-def _stamp(weight: torch.Tensor) -> tuple[int, int]:
-    return weight.data_ptr(), write_count(weight)
 
 
 class _Graph:
@@ -146,11 +143,10 @@ class _Graph:
         weights = {}
         for index, node in zip(places, list(program.inputs), strict=True):
             changes = node in program.written or self._dynamic[index]
-            # An inference tensor has no version by which a change would show.
-            if index in self._weights and not changes and not args[index].is_inference():
+            if index in self._weights and not changes:
                 program.constants[node] = args[index]
                 del program.inputs[node]
-                weights[index] = (args[index], _stamp(args[index]))
+                weights[index] = (args[index], fingerprint(args[index]))
         fusion.fuse(program.graph, program.constants)
         live = [index for index in places if index not in weights]
         program.examples = [args[index].detach() for index in live]

@@ -1,0 +1,5 @@
+"""The `pentad-trt` command."""
+
+from .parser import main
+
+__all__ = ["main"]
