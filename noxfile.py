@@ -45,9 +45,8 @@ def lint(session: nox.Session) -> None:
 @each_package
 def types(session: nox.Session, package: str) -> None:
     """mypy, strict, on one package's source."""
-    own = PACKAGES[package]
     # TensorFlow ships no types, so where a package serves torch too, that is the one to install.
-    own = own.second_front_end() if own.second else own
+    own = PACKAGES[package].second_front_end()
     install(session, *group("types"), *group("types", own.path), *own.requirements())
     session.chdir(own.path)
     session.run("mypy")
@@ -72,7 +71,7 @@ def suite(session: nox.Session, package: str) -> None:
 def seams(session: nox.Session) -> None:
     """The five packages in one environment, each taking what the others give."""
     for package in PACKAGES.values():
-        install_package(session, package.second_front_end() if package.second else package)
+        install_package(session, package.second_front_end())
     install(session, *group("seams"))
     session.run("pytest", "tests", *session.posargs)
 

@@ -60,7 +60,9 @@ class Package:
         return dict(self.pyproject.get("tool", {}).get("pentad", {}))
 
     def second_front_end(self) -> Package:
-        """The same package, installed for its `second` framework alone."""
+        """The same package, installed for its `second` framework alone, if it has one."""
+        if not self.second:
+            return self
         return dataclasses.replace(self, extra=self.second, frameworks=((self.second,),), second="")
 
     def lacks(self) -> list[str]:
