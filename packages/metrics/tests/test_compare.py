@@ -87,3 +87,16 @@ def test_other_samples_are_refused_and_none_give_nan():
     with pytest.raises(ValueError, match="differ in their targets"):
         pm.compare(pm.MeanSquaredError(), ([1.0], [0.0]), ([1.0], [2.0]))
     assert all(map(torch.isnan, pm.compare(pm.MeanSquaredError(), [], [], []).values()))
+
+
+@pytest.mark.parametrize("extra", [[7], [7, 8]])
+def test_detectors_that_predict_different_classes_are_compared_class_by_class(extra):
+    def images(*labels):
+        return [{"boxes": [[0, 0, 9, 9]] * len(labels), "labels": labels, "scores": labels}] * 2
+
+    metric = pm.Sliced(pm.MeanAveragePrecision(class_metrics=True))
+    sides = images(1, 3, 5), images(5, *extra), images(1, 5)
+    found = pm.compare(metric, *sides, groups=[0, 0], num_bootstraps=3)[0]
+    assert found["classes"]["a"].tolist() == found["classes"]["b"].tolist() == [1, 3, 5, *extra]
+    for key in ("difference", "lower", "upper"):  # Only the second misses class 1.
+        assert found["map_per_class"][key].tolist() == [1, 0, 0] + [0] * len(extra)

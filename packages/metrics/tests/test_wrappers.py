@@ -10,7 +10,7 @@ from registry import CASES, assert_same, tensors
 from subclasses import Echo
 
 import pentad.metrics as pm
-from pentad.metrics._classification._labels._stat_scores import StatScoresMetric
+from pentad.metrics._classification._labels._confusion_counts import StatScoresMetric
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 one_of_each = pytest.mark.parametrize("case", {c.cls: c for c in CASES}.values(), ids=str)
@@ -158,7 +158,7 @@ def test_wrappers_nest():
 
 
 def test_references_by_stream_are_not_taken_for_samples():
-    metric = pm.MetricCollection([pm.BLEUScore(layout="by_stream")])
+    metric = pm.MetricCollection([pm.Running(pm.BLEUScore(layout="by_stream"))])
     for wrapper in (pm.Bootstrap, pm.PairedBootstrap, pm.Sliced):
         with pytest.raises(ValueError, match="layout='by_sentence'"):
             wrapper(metric)
@@ -169,3 +169,45 @@ def test_an_interval_may_end_at_infinity():
     preds = target * torch.tensor([0, 1, 1, 1])[:, None, None]
     found = pm.Bootstrap(pm.HausdorffDistance(2, input_format="index"), 100)(preds, target)
     assert (found["lower"], found["upper"]) == (0, torch.inf)
+
+
+def test_one_dict_and_tensors_with_gradients_are_rows():
+    answer, truth = {"id": "1", "prediction_text": "a"}, {"id": "1", "answers": {"text": ["b"]}}
+    assert pm.Sliced(pm.SQuAD())(answer, truth, groups=1) == {1: {"exact_match": 0, "f1": 0}}
+    losses = [torch.tensor(x, requires_grad=True).bfloat16() for x in (1.0, 2.0, 4.0)]
+    assert pm.Sliced(pm.SumMetric())(losses, groups=[0, 1, 1]) == {0: 1, 1: 6}
+
+
+@pytest.mark.parametrize("weight", [None, [1, 2, 0] * 10])
+def test_images_of_several_sizes_have_the_interval_of_their_scores(weight):
+    rng = np.random.default_rng(0)
+    images = [rng.random((1, 3, 2 + i % 4)) for i in range(30)]
+    scores = [sum(np.abs(np.diff(x, axis=axis)).sum() for axis in (1, 2)) for x in images]
+    whole, split = (pm.Bootstrap(pm.TotalVariation("mean"), 300, confidence=0.8) for _ in "12")
+    for i in rng.permutation(30):
+        split.update(images[i][None], weight and weight[i])
+    split.load_running_total(split.running_total())
+    found, scores = split.value(), np.repeat(scores, weight or 1)
+    assert_same(found, whole(images, weight))
+    assert found["value"] == pytest.approx(scores.mean())
+    theirs = stats.bootstrap([scores], np.mean, confidence_level=0.8, method="percentile", rng=0)
+    assert [found["lower"], found["upper"]] == pytest.approx(theirs.confidence_interval, abs=0.15)
+
+
+def test_queries_of_several_lengths_are_drawn_as_when_flat():
+    rng, (rows, flat) = np.random.default_rng(0), (pm.Bootstrap(pm.RetrievalMRR(), 9) for _ in "12")
+    for query in range(8):
+        shape = 1, 3 + query % 3
+        batch = rng.random(shape), rng.integers(2, size=shape), np.full(shape, query)
+        rows.update(*batch), flat.update(*(x[0] for x in batch))
+    assert_same(rows.value(), flat.value())
+
+
+def test_a_bootstrap_refuses_a_shape_that_cannot_be_merged_and_keeps_its_total():
+    metric, values = pm.Bootstrap(pm.RootMeanSquaredError(), 5), torch.ones(4, 2)
+    metric.update(values, 0 * values, weight=values)
+    with pytest.raises(ValueError, match="3 outputs"):
+        metric.update(torch.ones(4, 3), torch.ones(4, 3))
+    with pytest.raises(ValueError, match="weight for each row"):
+        metric.update(values, values, weight=values[:, 0])
+    assert metric.value() == {"value": 1, "lower": 1, "upper": 1}

@@ -8,7 +8,8 @@ import pytest
 import stand_ins
 import torch
 from torch import tensor as t
-from twins import Pooled, find, images, libraries
+from twins import find, libraries
+from twins.image import Pooled, images
 
 from pentad.metrics import compat
 

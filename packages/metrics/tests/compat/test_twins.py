@@ -8,22 +8,14 @@ import re
 import pytest
 import stand_ins
 import torch
-from twins import (
-    GENERATIVE,
-    TWINS,
-    Pooled,
-    assert_same,
-    find,
-    gap,
-    images,
-    libraries,
-    sources,
-    two_by_two,
-)
+from twins import TWINS, assert_same, find, libraries
+from twins.audio import gap, sources
+from twins.clustering import two_by_two
+from twins.image import GENERATIVE, Pooled, images
 
 from pentad.metrics import compat
-from pentad.metrics.compat._modules import ROOT
-from pentad.metrics.compat._twin import function_name
+from pentad.metrics.compat._core._modules import ROOT
+from pentad.metrics.compat._core._twin import function_name
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
 
@@ -281,3 +273,15 @@ def test_what_compat_lacks_says_where_to_get_it(statement):
     with pytest.raises((ImportError, AttributeError), match="from torchmetrics itself"):
         exec(statement.format(ROOT))
     assert not hasattr(compat.text, "BERTScore")
+
+
+@pytest.mark.parametrize("shares", [True, False])
+def test_compute_groups_are_torchmetrics(shares):
+    def groups(library):
+        members = [find(library, x)("binary") for x in ("Precision", "AUROC", "Recall")]
+        metrics = find(library, "MetricCollection")(members, compute_groups=shares)
+        metrics.update(torch.tensor([0.2, 0.7]), torch.tensor([0, 1]))
+        return metrics.compute_groups
+
+    ours, theirs = map(groups, libraries())
+    assert ours == theirs

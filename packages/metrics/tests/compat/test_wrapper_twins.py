@@ -4,7 +4,8 @@ import pickle
 
 import pytest
 import torch
-from twins import assert_same, find, gaps, libraries
+from twins import assert_same, find, libraries
+from twins.aggregation import gaps
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.xdist_group("integrations")]
 

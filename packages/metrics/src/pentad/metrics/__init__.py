@@ -1,6 +1,6 @@
 """Metrics that give the same number for any batch size, number of ranks and model dtype."""
 
-from pentad.metrics import _legacy
+from pentad.metrics import _pickle_aliases
 from pentad.metrics import functional as functional
 from pentad.metrics._aggregation._reductions import MaxMetric, MeanMetric, MinMetric, SumMetric
 from pentad.metrics._audio._permutations import PermutationInvariantTraining
@@ -13,7 +13,6 @@ from pentad.metrics._audio._ratios import (
 from pentad.metrics._classification._labels._accuracy import Accuracy, HammingDistance
 from pentad.metrics._classification._labels._agreement import CohenKappa, MatthewsCorrCoef
 from pentad.metrics._classification._labels._confusion_matrix import ConfusionMatrix
-from pentad.metrics._classification._labels._counts import NegativePredictiveValue, StatScores
 from pentad.metrics._classification._labels._exact_match import ExactMatch
 from pentad.metrics._classification._labels._f_score import (
     DiceScore,
@@ -22,7 +21,13 @@ from pentad.metrics._classification._labels._f_score import (
     JaccardIndex,
 )
 from pentad.metrics._classification._labels._fairness import BinaryFairness, BinaryGroupStatRates
-from pentad.metrics._classification._labels._precision_recall import Precision, Recall, Specificity
+from pentad.metrics._classification._labels._precision_recall import (
+    NegativePredictiveValue,
+    Precision,
+    Recall,
+    Specificity,
+)
+from pentad.metrics._classification._labels._stat_scores import StatScores
 from pentad.metrics._classification._scores._auc import AUROC, AveragePrecision
 from pentad.metrics._classification._scores._calibration import CalibrationError
 from pentad.metrics._classification._scores._curves import ROC, PrecisionRecallCurve
@@ -83,29 +88,35 @@ from pentad.metrics._integrations._hf_trainer import for_trainer
 from pentad.metrics._integrations._lightning import for_lightning
 from pentad.metrics._integrations._sampler import EvalSampler
 from pentad.metrics._integrations._sklearn import SklearnMetric
-from pentad.metrics._regression._concordance import ConcordanceCorrCoef, KendallRankCorrCoef
-from pentad.metrics._regression._correlation import PearsonCorrCoef, SpearmanCorrCoef
-from pentad.metrics._regression._cosine_similarity import CosineSimilarity
-from pentad.metrics._regression._deviances import (
-    LogCoshError,
-    MinkowskiDistance,
-    PinballLoss,
-    SymmetricMeanAbsolutePercentageError,
-    TweedieDevianceScore,
-    WeightedMeanAbsolutePercentageError,
+from pentad.metrics._regression._correlation import (
+    ConcordanceCorrCoef,
+    PearsonCorrCoef,
+    SpearmanCorrCoef,
 )
+from pentad.metrics._regression._cosine_similarity import CosineSimilarity
 from pentad.metrics._regression._divergences import (
     ContinuousRankedProbabilityScore,
     JensenShannonDivergence,
     KLDivergence,
 )
 from pentad.metrics._regression._explained_variance import ExplainedVariance, R2Score
+from pentad.metrics._regression._kendall import KendallRankCorrCoef
+from pentad.metrics._regression._losses import (
+    LogCoshError,
+    MinkowskiDistance,
+    PinballLoss,
+    TweedieDevianceScore,
+)
 from pentad.metrics._regression._mean_errors import (
     MeanAbsoluteError,
-    MeanAbsolutePercentageError,
     MeanSquaredError,
     RootMeanSquaredError,
     RootMeanSquaredLogError,
+)
+from pentad.metrics._regression._percentage_errors import (
+    MeanAbsolutePercentageError,
+    SymmetricMeanAbsolutePercentageError,
+    WeightedMeanAbsolutePercentageError,
 )
 from pentad.metrics._regression._relative_errors import (
     NormalizedRootMeanSquaredError,
@@ -289,4 +300,4 @@ __all__ = [
     "for_trainer",
 ]
 
-_legacy.alias_old_modules()
+_pickle_aliases.alias_old_modules()

@@ -20,7 +20,6 @@ from pentad.metrics._audio._ratios import (
 from pentad.metrics._classification._labels._accuracy import accuracy, hamming_distance
 from pentad.metrics._classification._labels._agreement import cohen_kappa, matthews_corrcoef
 from pentad.metrics._classification._labels._confusion_matrix import confusion_matrix
-from pentad.metrics._classification._labels._counts import negative_predictive_value, stat_scores
 from pentad.metrics._classification._labels._exact_match import exact_match
 from pentad.metrics._classification._labels._f_score import (
     dice_score,
@@ -32,7 +31,13 @@ from pentad.metrics._classification._labels._fairness import (
     binary_fairness,
     binary_group_stat_rates,
 )
-from pentad.metrics._classification._labels._precision_recall import precision, recall, specificity
+from pentad.metrics._classification._labels._precision_recall import (
+    negative_predictive_value,
+    precision,
+    recall,
+    specificity,
+)
+from pentad.metrics._classification._labels._stat_scores import stat_scores
 from pentad.metrics._classification._scores._auc import auroc, average_precision
 from pentad.metrics._classification._scores._calibration import calibration_error
 from pentad.metrics._classification._scores._curves import precision_recall_curve, roc
@@ -87,29 +92,35 @@ from pentad.metrics._image._psnr import peak_signal_noise_ratio
 from pentad.metrics._image._ssim import structural_similarity_index_measure
 from pentad.metrics._image._total_variation import total_variation
 from pentad.metrics._integrations._sklearn import sklearn_metric
-from pentad.metrics._regression._concordance import concordance_corrcoef, kendall_rank_corrcoef
-from pentad.metrics._regression._correlation import pearson_corrcoef, spearman_corrcoef
-from pentad.metrics._regression._cosine_similarity import cosine_similarity, embedding_similarity
-from pentad.metrics._regression._deviances import (
-    log_cosh_error,
-    minkowski_distance,
-    pinball_loss,
-    symmetric_mean_absolute_percentage_error,
-    tweedie_deviance_score,
-    weighted_mean_absolute_percentage_error,
+from pentad.metrics._regression._correlation import (
+    concordance_corrcoef,
+    pearson_corrcoef,
+    spearman_corrcoef,
 )
+from pentad.metrics._regression._cosine_similarity import cosine_similarity, embedding_similarity
 from pentad.metrics._regression._divergences import (
     continuous_ranked_probability_score,
     jensen_shannon_divergence,
     kl_divergence,
 )
 from pentad.metrics._regression._explained_variance import explained_variance, r2_score
+from pentad.metrics._regression._kendall import kendall_rank_corrcoef
+from pentad.metrics._regression._losses import (
+    log_cosh_error,
+    minkowski_distance,
+    pinball_loss,
+    tweedie_deviance_score,
+)
 from pentad.metrics._regression._mean_errors import (
     mean_absolute_error,
-    mean_absolute_percentage_error,
     mean_squared_error,
     root_mean_squared_error,
     root_mean_squared_log_error,
+)
+from pentad.metrics._regression._percentage_errors import (
+    mean_absolute_percentage_error,
+    symmetric_mean_absolute_percentage_error,
+    weighted_mean_absolute_percentage_error,
 )
 from pentad.metrics._regression._relative_errors import (
     normalized_root_mean_squared_error,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,8 +16,6 @@ from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._statistics import _blockwise
 from pentad.metrics._statistics._reduction import ReducedMetric, Reduction
-
-_PIECE = 8192  # NumPy starts threads, beside torch's, for a longer dot product.
 
 
 class _Ratio(ReducedMetric):
@@ -66,21 +65,13 @@ class _Ratio(ReducedMetric):
             sums = _blockwise.row_products(a, b, self._centres).reshape(5, len(preds), -1)
         return self._from_sums(sums, length, floor)
 
-    def _of_pairs(self, preds: Tensor, target: Tensor) -> Tensor | None:
-        """`[N, true, predicted]` decibels of `[N, sources, time]`, from one Gram matrix each."""
+    def of_pairs(self, preds: Tensor, target: Tensor) -> Tensor | None:
+        """`[N, true, predicted]` decibels of `[N, sources, time]`, where one pass gives them."""
+        if not preds.is_cpu or preds.dim() != 3 or _blockwise.is_few(preds):
+            return None
         count, sources, length = preds.shape
-        signals = preds.new_empty((2 * sources, length), dtype=torch.float64)
-        rows, grams, totals = signals.numpy(), [], []
-        with np.errstate(all="ignore"):
-            for given, true in zip(preds, target, strict=True):
-                signals[:sources], signals[sources:] = given, true
-                parts = np.array_split(rows, -(-length // _PIECE), 1)
-                grams.append(sum(np.vecdot(each[:, None], each) for each in parts))
-                totals.append(rows.sum(1))
-        gram, total = np.stack(grams), np.stack(totals)
-        t, p = np.indices((sources, sources)).reshape(2, -1) + np.array([[sources], [0]])
-        sums = np.stack([gram[:, p, p], gram[:, p, t], gram[:, t, t], total[:, p], total[:, t]])
-        ratios = self._from_sums(sums.reshape(5, -1, 1), length, 2.0**-52)
+        sums = _blockwise.pair_products(preds, target).reshape(5, -1, 1)
+        ratios = self._from_sums(sums, length, 2.0**-52)
         return None if ratios is None else ratios.log10_().mul_(10).view(count, sources, sources)
 
     def _from_sums(self, sums: Any, length: int, floor: float) -> Tensor | None:
@@ -242,13 +233,9 @@ def source_aggregated_signal_distortion_ratio(
     return tensor_of(metric, preds=preds, target=target, weight=weight)
 
 
-def of_pairs(function: object, preds: Tensor, target: Tensor) -> Tensor | None:
-    """Every source's score against every other, if `function` is one of these ratios."""
-    for own, metric in (
-        (signal_noise_ratio, SignalNoiseRatio),
-        (scale_invariant_signal_distortion_ratio, ScaleInvariantSignalDistortionRatio),
-        (scale_invariant_signal_noise_ratio, ScaleInvariantSignalNoiseRatio),
-    ):
-        if function is own and preds.is_cpu and preds.dim() == 3 and not _blockwise.is_few(preds):
-            return metric()._of_pairs(preds, target)
-    return None
+#: The functions that score one source against another, each with its metric.
+OF_ONE_SOURCE: dict[Callable[..., Tensor], Callable[[], _Ratio]] = {
+    signal_noise_ratio: SignalNoiseRatio,
+    scale_invariant_signal_distortion_ratio: ScaleInvariantSignalDistortionRatio,
+    scale_invariant_signal_noise_ratio: ScaleInvariantSignalNoiseRatio,
+}

@@ -26,7 +26,11 @@ def _objects(values: Any) -> Any:
 def from_names(values: Any, names: tuple[Any, ...], size: int, ignore_index: int | None) -> Tensor:
     """Each value's place in `names`. Where a class is left unnamed, it takes all other values."""
     found = _objects(values)
-    codes = np.full(found.shape, len(names) if len(names) < size else UNREADABLE)
+    codes = np.full(found.shape, UNREADABLE)
+    if len(names) < size:
+        is_text = found.dtype == object
+        missing = np.vectorize(_inputs.is_missing, [bool])(found) if is_text else np.isnan(found)
+        codes[~missing] = len(names)
     for code, name in enumerate(names):
         codes[found == name] = code
     if ignore_index is not None:
@@ -69,4 +73,6 @@ def check_codes(name: str, codes: Tensor, given: Any, names: tuple[Any, ...] | N
             "task='multilabel'"
         )
     unknown = sorted(set(_objects(given).ravel().tolist()) - set(names), key=str)
+    if any(map(_inputs.is_missing, unknown)):
+        _inputs.refuse_missing(name)
     raise ValueError(f"{name} holds {unknown[:5]}, but labels={list(names)}")

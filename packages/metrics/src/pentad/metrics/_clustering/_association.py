@@ -42,16 +42,17 @@ class _Association(ContingencyMetric):
         return _inputs.pair(_best_class(given), _best_class(true))
 
     def _filled(self, batch: Batch) -> Batch:
+        if self._strategy == "error":
+            return batch
         preds, target, weight = batch
+        first, second = (
+            x.isnan() if x.is_floating_point() else x == _inputs.MISSING for x in (preds, target)
+        )
         if self._strategy == "drop":
-            counted = ~(preds.isnan() | target.isnan())
+            counted = ~(first | second)
             weight = counted.long() if weight is None else weight * counted
-        if self._strategy != "error":
-            filling = self._filling if self._strategy == "replace" else 0
-            preds, target = (
-                x.nan_to_num(filling) if x.is_floating_point() else x for x in (preds, target)
-            )
-        return Batch(preds, target, weight)
+        filling: Any = self._filling if self._strategy == "replace" else 0
+        return Batch(preds.masked_fill(first, filling), target.masked_fill(second, filling), weight)
 
     def _span(self, name: str, labels: Any) -> range:
         span = super()._span(name, labels)

@@ -110,7 +110,10 @@ class ContingencyMetric(CatalogueMetric):
         )
 
     def _span(self, name: str, labels: Any) -> range:
-        return range(int(labels.min()), int(labels.max()) + 1)
+        span = range(int(labels.min()), int(labels.max()) + 1)
+        if span.start == _inputs.MISSING:
+            _inputs.refuse_missing(name)
+        return span
 
     def _merge(self, a: Statistics, b: Statistics) -> Statistics:
         return _sparse.merge(a, b)

@@ -110,15 +110,32 @@ def strings(value: Any) -> Any:
     return None
 
 
+#: The id of what is missing among strings: None, or pandas' NaN or NA.
+MISSING = -(1 << 63)
+
+
+def is_missing(label: Any) -> bool:
+    return not isinstance(label, str) and not (isinstance(label, numbers.Real) and label == label)
+
+
 def identifiers(name: str, value: Any, beside: Tensor | None = None) -> Tensor:
     """A tensor of ids. A string becomes its 64-bit hash, which is the same in every process."""
     if (texts := strings(value)) is not None:
-        hashes = {
-            text: int.from_bytes(hashlib.blake2b(str(text).encode()).digest()[:8], signed=True)
-            for text in set(texts.flat)
-        }
-        value = np.array([hashes[text] for text in texts.flat], np.int64).reshape(texts.shape)
+        ids = {text: _identifier(text) for text in set(texts.flat)}
+        value = np.array([ids[text] for text in texts.flat], np.int64).reshape(texts.shape)
     return tensor(name, value, beside)
+
+
+def _identifier(label: Any) -> int:
+    if is_missing(label):
+        return MISSING
+    if not isinstance(label, str) and label % 1 == 0:  # As in a batch that has no string.
+        return int(label)
+    return int.from_bytes(hashlib.blake2b(str(label).encode()).digest()[:8], signed=True)
+
+
+def refuse_missing(name: str) -> NoReturn:
+    raise ValueError(f"{name} holds None or NaN: fix it, or give those samples a weight of 0")
 
 
 def real_pair(preds: Data, target: Data, weight: Data | None, validate: bool) -> Batch:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from pentad.metrics import _legacy
+from pentad.metrics import _pickle_aliases
 from pentad.metrics._core import _compiled, _layout, _pytree, _stages
 from pentad.metrics._core._device_dtype import DeviceDtypeModule
 from pentad.metrics._core._distributed import CrossRankReader, per_rank
@@ -194,6 +194,9 @@ class Metric(DeviceDtypeModule, abc.ABC):
     def _check_statistics(self, statistics: Any) -> None:
         """Refuses saved statistics that no batches could have given, as far as that is known."""
 
+    def _check_takes_rows(self) -> None:
+        """Refuses to be sliced or resampled, if an argument has no row for each sample."""
+
     def _convert(self, value: Any) -> Any:
         return value
 
@@ -327,7 +330,7 @@ class Metric(DeviceDtypeModule, abc.ABC):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        _legacy.upgrade_attributes(self)
+        _pickle_aliases.upgrade_attributes(self)
         self._handle = _compiled.new_handle(self)
 
     def __copy__(self) -> Self:

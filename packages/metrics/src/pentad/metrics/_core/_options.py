@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from pentad.metrics import _legacy
+from pentad.metrics import _pickle_aliases
 
 # These are ordinary attributes, and take effect when they are set.
 _LIVE = frozenset({"self", "metric", "reduce_group", "sync_on_compute"})
@@ -40,7 +40,9 @@ class FixedOptions(nn.Module):
         """A subclass's constructor may take an option's name for an attribute that it reads."""
         is_stock = getattr(self, "_has_stock_stages", True)
         may_read = not is_stock or getattr(self, "_overrides_update", False)
-        return "_is_in_constructor" in self.__dict__ and (may_read or name in _legacy.NEW_OPTIONS)
+        return "_is_in_constructor" in self.__dict__ and (
+            may_read or name in _pickle_aliases.NEW_OPTIONS
+        )
 
     def __getattr__(self, name: str) -> Any:
         if self._is_option(name):

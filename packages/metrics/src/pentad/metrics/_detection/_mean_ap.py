@@ -251,8 +251,8 @@ class MeanAveragePrecision(CatalogueMetric):
     def _like_whole(self, draw: Any, whole: Any) -> Any:
         """A resample may lack a class or a size, whose -1 must not enter an interval."""
         places = torch.searchsorted(whole["classes"], draw["classes"])
-        found = {"classes": whole["classes"]}
-        for key in whole.keys() - found.keys():
+        found = dict(whole)
+        for key in whole.keys() - {"classes"}:
             value = draw[key]
             if value.shape != whole[key].shape:
                 axis = 0 if value.dim() == 1 else -3

@@ -1,4 +1,4 @@
-"""Pearson's and Spearman's correlation."""
+"""Pearson's and Spearman's correlation, and Lin's concordance correlation."""
 
 from __future__ import annotations
 
@@ -52,6 +52,27 @@ class PearsonCorrCoef(MomentMetric):
 
     def _without_samples(self) -> Any:
         return np.full(self._outputs or (), undefined(self.name))
+
+
+class ConcordanceCorrCoef(PearsonCorrCoef):
+    """Lin's `2 cov / (var(preds) + var(target) + (the means' gap)^2)`. See `PearsonCorrCoef`.
+
+    Examples:
+        >>> from pentad.metrics import ConcordanceCorrCoef
+        >>> ConcordanceCorrCoef()([1.0, 3.0], [3.0, 5.0])
+        tensor(0.3333)
+    """
+
+    def _from_moments(self, moments: Moments) -> Any:
+        if not moments.weight.any():
+            return self._without_samples()
+        gap = (moments.x_origin - moments.y_origin) + (moments.x_offset - moments.y_offset)
+        # TorchMetrics' variances divide by one less than the samples.
+        below = moments.xx + moments.yy + (moments.weight - self._like_torchmetrics) * gap**2
+        if not below.all():
+            below = np.where(below > 0, below, undefined(self.name, "both are the same constant"))
+        values = 2 * moments.xy / below
+        return values if len(values) > 1 else values[0]
 
 
 class SpearmanCorrCoef(SampleMetric):
@@ -127,4 +148,17 @@ def spearman_corrcoef(
 ) -> Tensor:
     """`SpearmanCorrCoef` of one batch."""
     metric = SpearmanCorrCoef(num_outputs, validate=validate)
+    return tensor_of(metric, preds=preds, target=target, weight=weight)
+
+
+def concordance_corrcoef(
+    preds: Data,
+    target: Data,
+    num_outputs: int = 1,
+    *,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`ConcordanceCorrCoef` of one batch."""
+    metric = ConcordanceCorrCoef(num_outputs, validate=validate)
     return tensor_of(metric, preds=preds, target=target, weight=weight)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 import sys
-from typing import Any, Literal, Unpack
+from typing import Literal, Unpack
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pentad.metrics._core import _inputs, _layout
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core import _inputs
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
-from pentad.metrics._statistics import _samples, _weighted_sums
+from pentad.metrics._statistics import _weighted_sums
 from pentad.metrics._statistics._blockwise import has_short_rows
+from pentad.metrics._statistics._reduction import ReducedMetric
 
-Reduction = Literal["sum", "mean", "none"] | None
+RowReduction = Literal["sum", "mean", "none"] | None
 
 
 def _normalize(vectors: Tensor) -> Tensor:
@@ -36,7 +37,7 @@ def _cosines(a: Tensor, b: Tensor) -> Tensor:
     return (x * y).sum(-1).div_(lengths.clamp_min_(sys.float_info.min))
 
 
-class CosineSimilarity(CatalogueMetric):
+class CosineSimilarity(ReducedMetric):
     """The cosine between each row of `preds` and of `target`, both `[..., D]`; 0 for a zero row.
 
     Args:
@@ -51,10 +52,10 @@ class CosineSimilarity(CatalogueMetric):
 
     higher_is_better = True
 
-    def __init__(self, reduction: Reduction = "sum", **options: Unpack[Options]) -> None:
+    def __init__(self, reduction: RowReduction = "sum", **options: Unpack[Options]) -> None:
         reduction = _inputs.one_of("reduction", reduction, "sum", "mean", "none", None) or "none"
-        super().__init__(("cosine", "each" if reduction == "none" else "total"), **options)
-        self._reduction = reduction
+        key = ("cosine",) if reduction == "none" else ("cosine", "total")
+        super().__init__(key, reduction, **options)
 
     def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
         preds, target = _inputs.pair(preds, target)
@@ -70,34 +71,13 @@ class CosineSimilarity(CatalogueMetric):
             _inputs.refuse_squares(preds=preds, target=target)
         if self._reduction != "none":
             return statistics
-        if weight is not None and self.validate and bool(((weight != 0) & (weight != 1)).any()):
-            raise ValueError("with reduction='none', weight is a mask, and holds only 0 and 1")
-        return _samples.keep(cosines.reshape(-1), None if weight is None else weight.reshape(-1))
-
-    def _check_layout(self, statistics: Statistics) -> None:
-        if self._reduction == "none":
-            _layout.check_samples(statistics, _layout.real())
-        else:
-            super()._check_layout(statistics)
-
-    def _merge(self, a: Statistics, b: Statistics) -> Statistics:
-        return _samples.extend(a, b) if self._reduction == "none" else super()._merge(a, b)
-
-    def _value(self, *statistics: Any) -> Any:
-        if self._reduction == "none":
-            return _samples.columns(statistics)[0]
-        return statistics[0] if self._reduction == "sum" else self._ratio(*statistics)
-
-    def _without_samples(self) -> Any:
-        if self._reduction == "mean":
-            return super()._without_samples()
-        return 0.0 if self._reduction == "sum" else np.empty(0)
+        return self._reduced(cosines.reshape(-1), None if weight is None else weight.reshape(-1))
 
 
 def embedding_similarity(
     batch: Data,
     similarity: Literal["cosine", "dot"] = "cosine",
-    reduction: Reduction = "none",
+    reduction: RowReduction = "none",
     zero_diagonal: bool = True,
     *,
     validate: bool = True,
@@ -135,7 +115,7 @@ def embedding_similarity(
 def cosine_similarity(
     preds: Data,
     target: Data,
-    reduction: Reduction = "sum",
+    reduction: RowReduction = "sum",
     *,
     weight: Data | None = None,
     validate: bool = True,

@@ -12,10 +12,9 @@ from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
-from pentad.metrics._regression._cosine_similarity import Reduction
 from pentad.metrics._statistics import _weighted_sums
 from pentad.metrics._statistics._blockwise import difference, log_
-from pentad.metrics._statistics._reduction import ReducedMetric
+from pentad.metrics._statistics._reduction import ReducedMetric, Reduction
 
 
 class KLDivergence(ReducedMetric):

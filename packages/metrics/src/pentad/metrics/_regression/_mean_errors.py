@@ -1,4 +1,4 @@
-"""Mean errors: MSE, RMSE, RMSLE, MAE and MAPE."""
+"""Mean errors: MSE, RMSE, RMSLE and MAE."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pentad.metrics._statistics import _blockwise, _weighted_sums
 from pentad.metrics._statistics._blockwise import difference
 
 
-class _MeanError(CatalogueMetric):
+class MeanError(CatalogueMetric):
     higher_is_better = False
     _statistics: ClassVar[str]
     #: The value is the mean over the columns of each column's root.
@@ -81,7 +81,7 @@ class _MeanError(CatalogueMetric):
         return np.full(self._outputs if self._outputs > 1 else (), super()._without_samples())
 
 
-class _SquaredError(_MeanError):
+class _SquaredError(MeanError):
     _statistics = "squared error"
 
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
@@ -131,7 +131,7 @@ class RootMeanSquaredError(_SquaredError):
     _is_root = True
 
 
-class RootMeanSquaredLogError(_MeanError):
+class RootMeanSquaredLogError(MeanError):
     """`RootMeanSquaredError` of `ln(1 + x)`. Every value must be above -1.
 
     Examples:
@@ -153,7 +153,7 @@ class RootMeanSquaredLogError(_MeanError):
         raise ValueError(f"{name} holds {values.min()}, but ln(1 + x) needs values above -1")
 
 
-class MeanAbsoluteError(_MeanError):
+class MeanAbsoluteError(MeanError):
     """The mean of `|preds - target|`. See `MeanSquaredError` for `num_outputs`.
 
     Examples:
@@ -166,25 +166,6 @@ class MeanAbsoluteError(_MeanError):
 
     def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
         return difference(preds, target).abs_()
-
-
-class MeanAbsolutePercentageError(_MeanError):
-    """The mean of `|preds - target| / max(|target|, 2^-52)`, as a fraction and not in percent.
-
-    Examples:
-        >>> from pentad.metrics import MeanAbsolutePercentageError
-        >>> MeanAbsolutePercentageError()([5.0], [4.0])
-        tensor(0.2500)
-    """
-
-    _statistics = "relative error"
-
-    def _floor(self) -> float:
-        return 1.17e-6 if self._like_torchmetrics else 2.0**-52
-
-    def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
-        target = target.double()
-        return (preds.double() - target).abs_().div_(target.abs().clamp_min_(self._floor()))
 
 
 def mean_squared_error(
@@ -237,17 +218,4 @@ def mean_absolute_error(
 ) -> Tensor:
     """`MeanAbsoluteError` of one batch."""
     metric = MeanAbsoluteError(num_outputs, validate=validate)
-    return tensor_of(metric, preds=preds, target=target, weight=weight)
-
-
-def mean_absolute_percentage_error(
-    preds: Data,
-    target: Data,
-    num_outputs: int = 1,
-    *,
-    weight: Data | None = None,
-    validate: bool = True,
-) -> Tensor:
-    """`MeanAbsolutePercentageError` of one batch."""
-    metric = MeanAbsolutePercentageError(num_outputs, validate=validate)
     return tensor_of(metric, preds=preds, target=target, weight=weight)

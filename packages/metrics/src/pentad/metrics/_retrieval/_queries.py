@@ -71,6 +71,7 @@ class QueryMetric(SampleMetric):
         preds, target = _inputs.pair(preds, target)
         if indexes is None:
             raise ValueError(f"{self.name} needs indexes=, which gives each score's query or group")
+        may_be_missing = self.validate and not isinstance(indexes, torch.Tensor)
         indexes = _inputs.squeezed(_inputs.identifiers("indexes", indexes, preds), target.shape)
         preds, target = (_inputs.squeezed(x, indexes.shape) for x in (preds, target))
         _inputs.same_shape("indexes", indexes, target)
@@ -84,6 +85,8 @@ class QueryMetric(SampleMetric):
         if self.validate:
             _inputs.min_max("preds", preds)
             self._check_target(target)
+        if may_be_missing and _inputs.zero_masked(indexes, weight).min() == _inputs.MISSING:
+            _inputs.refuse_missing("indexes")
         columns = (preds, target, indexes, weight)
         statistics = _samples.keep(*(c if c is None else c.reshape(-1) for c in columns))
         if self.validate and weight is not None:

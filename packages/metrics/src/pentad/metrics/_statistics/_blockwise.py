@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 1 << 17, 1 << 24
-# Up to this size the calls cost more than the arithmetic, so the fewest calls win.
+# Up to this size the calls cost more than the arithmetic, so the fewest calls win. For a
+# longer dot product NumPy starts threads, beside torch's.
 _FEW = 8192
 _GROUP, _NO_REDUCTION = 12, 0
 _ONES = torch.ones(_GROUP, dtype=torch.float32, device="cpu")
@@ -100,6 +101,25 @@ def row_products(a: Any, b: Any, with_sums: bool) -> Any:
         if with_sums:
             np.vecdot(both, ones[:length], out=out[3:])
     return found.sum(0)
+
+
+def pair_products(a: Tensor, b: Tensor) -> Any:
+    """`row_products` of all pairs of rows of two `[n, S, T]` tensors, from one Gram matrix each.
+
+    The result is `[5, n, S * S]`, by the row of `b` and then that of `a`.
+    """
+    _, size, length = a.shape
+    buffer = a.new_empty((2 * size, length), dtype=torch.float64)
+    rows, grams, totals = buffer.numpy(), [], []
+    with np.errstate(all="ignore"):
+        for first, second in zip(a, b, strict=True):
+            buffer[:size], buffer[size:] = first, second
+            blocks = np.array_split(rows, -(-length // _FEW), 1)
+            grams.append(sum(np.vecdot(each[:, None], each) for each in blocks))
+            totals.append(rows.sum(1))
+    gram, total = np.stack(grams), np.stack(totals)
+    y, x = np.indices((size, size)).reshape(2, -1) + np.array([[size], [0]])
+    return np.stack([gram[:, x, x], gram[:, x, y], gram[:, y, y], total[:, x], total[:, y]])
 
 
 def has_short_rows(values: Tensor) -> bool:

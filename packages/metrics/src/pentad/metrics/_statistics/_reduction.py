@@ -21,7 +21,7 @@ class ReducedMetric(CatalogueMetric):
         self, key: tuple[Any, ...], reduction: Reduction, **options: Unpack[Options]
     ) -> None:
         _inputs.one_of("reduction", reduction, "elementwise_mean", "mean", "sum", "none", None)
-        self._reduction = "elementwise_mean" if reduction == "mean" else reduction or "none"
+        self._reduction = reduction or "none"
         super().__init__((*key, "each") if self._reduction == "none" else key, **options)
 
     def _reduced(self, values: Tensor, weight: Tensor | None) -> Statistics:
@@ -46,6 +46,6 @@ class ReducedMetric(CatalogueMetric):
         return statistics[0] if self._reduction == "sum" else self._ratio(*statistics)
 
     def _without_samples(self) -> Any:
-        if self._reduction == "elementwise_mean":
+        if self._reduction not in ("sum", "none"):
             return super()._without_samples()
         return 0.0 if self._reduction == "sum" else np.empty(0)

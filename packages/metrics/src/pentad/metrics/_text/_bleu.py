@@ -5,21 +5,22 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Unpack
 
 import torch
 from torch import Tensor
 
 from pentad.metrics._core import _inputs, _layout
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data
+from pentad.metrics._text._corpus import ReferenceMetric
 from pentad.metrics._text._sentences import Layout, with_references
 from pentad.metrics._text._tokens import ngrams, tokenize_13a
 
 
-class BLEUScore(CatalogueMetric):
+class BLEUScore(ReferenceMetric):
     """Corpus BLEU, from 0 to 1: sacreBLEU's score with its defaults, divided by 100.
 
     `preds` is a list of sentences, and `target` holds a reference or a list of them for each.
@@ -56,17 +57,12 @@ class BLEUScore(CatalogueMetric):
         orders = _inputs.integer("n_gram", n_gram, 1)
         _inputs.one_of("tokenize", tokenize, "13a", "none", "char")
         super().__init__(("bleu", orders, tokenize, lowercase), **options)
-        self._layout = _inputs.one_of("layout", layout, "by_sentence", "by_stream", None)
+        self._set_layout(layout)
         self._smooth = _inputs.one_of("smooth", smooth, "exp", True, False)
         self._shares = [1 / orders] * orders if weights is None else list(map(float, weights))
         if len(self._shares) != orders or not all(0 <= w < math.inf for w in self._shares):
             raise ValueError(f"weights={weights} must be n_gram={orders} numbers of at least 0")
         self._tokenize, self._lowercase = tokenize, lowercase
-
-    @property
-    def statistics_key(self) -> Hashable | None:
-        key = super().statistics_key
-        return key and (key, self._layout)
 
     def _tokens(self, text: str) -> list[str]:
         text = (text.lower() if self._lowercase else text).rstrip()

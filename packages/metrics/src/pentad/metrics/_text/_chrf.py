@@ -68,7 +68,7 @@ class CHRFScore(TranslationMetric):
             raise ValueError(f"beta={beta} must be a finite number of at least 0")
         key = "chrf", *orders, float(beta), lowercase, whitespace
         super().__init__(key, 3 * sum(orders), return_sentence_level_score, **options)
-        self._layout = _inputs.one_of("layout", layout, "by_sentence", "by_stream", None)
+        self._set_layout(layout)
         self._orders, self._beta, self._lowercase, self._whitespace = (
             orders,
             beta,

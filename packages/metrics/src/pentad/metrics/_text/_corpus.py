@@ -1,4 +1,4 @@
-"""The base of the metrics that are a function of sentences' summed counts."""
+"""The bases of the metrics that compare sentences with their references."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 import torch
 
-from pentad.metrics._core import _layout
+from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._core._undefined import undefined
@@ -18,6 +18,27 @@ from pentad.metrics._text._sentences import Layout, with_references
 
 Texts = str | Iterable[str]
 References = Iterable[str | Iterable[str]]
+
+
+class ReferenceMetric(CatalogueMetric):
+    """A sentence has any number of references, which come by sentence or by stream."""
+
+    _layout: Layout = None
+
+    def _set_layout(self, layout: Layout) -> None:
+        self._layout = _inputs.one_of("layout", layout, "by_sentence", "by_stream", None)
+
+    @property
+    def statistics_key(self) -> Hashable | None:
+        key = super().statistics_key
+        return key and (key, self._layout)
+
+    def _check_takes_rows(self) -> None:
+        if self._layout == "by_stream":
+            raise ValueError(
+                f"{self.name} has layout='by_stream', but samples are drawn and sliced by row: use "
+                "layout='by_sentence', and pass list(zip(*streams)) as target"
+            )
 
 
 class CorpusMetric(CatalogueMetric):
@@ -64,18 +85,11 @@ class CorpusMetric(CatalogueMetric):
         return (nan, np.empty(0)) if self._each else nan
 
 
-class TranslationMetric(CorpusMetric):
-    """A sentence has any number of references."""
-
-    _layout: Layout = None
+class TranslationMetric(CorpusMetric, ReferenceMetric):
+    """Its counts are those of each sentence against its references."""
 
     @abc.abstractmethod
     def _count(self, sentence: str, references: list[str]) -> Sequence[float]: ...
-
-    @property
-    def statistics_key(self) -> Hashable | None:
-        key = super().statistics_key
-        return key and (key, self._layout)
 
     def forward(self, preds: Texts, target: References, weight: Data | None = None) -> Statistics:
         rows = with_references(preds, target, weight, self.validate, self._layout)

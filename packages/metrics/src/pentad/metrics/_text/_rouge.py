@@ -101,7 +101,7 @@ class ROUGEScore(TranslationMetric):
         functions = normalizer, tokenizer, sentence_splitter
         key = "rouge", keys, use_stemmer, _inputs.one_of("accumulate", accumulate, "best", "avg")
         super().__init__((*key, *map(name_of, functions)), 3 * len(keys), **options)
-        self._layout = _inputs.one_of("layout", layout, "by_sentence", "by_stream", None)
+        self._set_layout(layout)
         self._keys, self._takes_best, self._functions = keys, accumulate == "best", functions
         self._stem = _stemmer() if use_stemmer else None
 

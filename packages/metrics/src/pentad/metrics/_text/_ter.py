@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import Options
 from pentad.metrics._core._functional import value_of
 from pentad.metrics._core._inputs import Data
@@ -55,7 +54,7 @@ class TranslationEditRate(TranslationMetric):
     ) -> None:
         key = "ter", normalize, no_punctuation, lowercase, asian_support
         super().__init__(key, 2, return_sentence_level_score, **options)
-        self._layout = _inputs.one_of("layout", layout, "by_sentence", "by_stream", None)
+        self._set_layout(layout)
         self._normalizes, self._lowercase, self._is_asian = normalize, lowercase, asian_support
         self._removed = f"[{_MARKS}{_ASIAN_MARKS * asian_support}]" if no_punctuation else None
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import copy
-import hashlib
+import functools
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,17 @@ from torch import Tensor
 from pentad.metrics._core import _inputs, _layout, _pytree
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._core._options import FixedOptions
+from pentad.metrics._core._running_total import Parts
 from pentad.metrics._core._undefined import UndefinedMetricWarning, warn
 from pentad.metrics._statistics import _samples
-from pentad.metrics._wrappers import _columns
+from pentad.metrics._wrappers import _columns, _resampling
 from pentad.metrics._wrappers._columns import Columns
+from pentad.metrics._wrappers._resampling import Buckets
 from pentad.metrics._wrappers._wrapper import Parameters, Wrapper, parameters
+
+#: Samples of one shape: each argument as a list of rows, or as `_samples` keeps a column. The
+#: statistics are one such dict, or a list of them if the samples have several shapes.
+Kept = dict[Any, Any]
 
 
 class Bootstrap(FixedOptions, Wrapper):
@@ -27,7 +32,8 @@ class Bootstrap(FixedOptions, Wrapper):
 
     It keeps every sample, and puts them in one order before it draws. So the interval too is the
     same for any batches and ranks. With `indexes=`, it draws whole queries. A weight of an integer
-    dtype is a count of samples; a floating one travels with its sample.
+    dtype is a count of samples; a floating one travels with its sample. Batches may differ in the
+    size of their images or the length of their sequences.
 
     Args:
         metric: a metric whose value is a tensor of fixed shape, or a collection of such.
@@ -75,17 +81,20 @@ class Bootstrap(FixedOptions, Wrapper):
     def _parameters_taken(self) -> Parameters:
         return self._taken
 
-    def forward(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
         given, size = _columns.from_arguments(self._taken.positional, args, kwargs)
-        if not size:
-            return {}
+        each = map(self._kept, _columns.by_shape(given) if size else ())
+        return functools.reduce(self.merge, each, {})
+
+    def _kept(self, given: Columns) -> Kept:
+        size = len(next(iter(given.values())))
         _columns.parts_of(self.metric, given)  # A bad batch is refused now, not at the read.
         if "indexes" in given:
             given["indexes"] = _inputs.identifiers("indexes", given["indexes"])
         weight = given.pop("weight", None)
         if weight is not None:
             weight = _inputs.squeezed(_inputs.tensor("weight", weight).cpu(), (size,))
-        kept: dict[Any, Any] = {
+        kept: Kept = {
             key: _samples.keep(x.cpu(), None) if isinstance(x, Tensor) else copy.deepcopy(x)
             for key, x in given.items()
         }
@@ -94,38 +103,43 @@ class Bootstrap(FixedOptions, Wrapper):
     def merge(self, a: Any, b: Any) -> Any:
         if not a or not b:
             return a or b
-        if a.keys() != b.keys():
-            raise ValueError(f"this batch has the arguments {list(b)}, but earlier ones {list(a)}")
-        # An outer wrapper moves its members' statistics along with its own.
-        return {
-            k: x + b[k] if isinstance(x, list) else _samples.extend(*_pytree.move((x, b[k]), "cpu"))
-            for k, x in a.items()
-        }
+        held = {_shapes(kept): kept for kept in _listed(a)}
+        for kept in _listed(b):
+            shapes, other = _shapes(kept), next(iter(held.values()))
+            if kept.keys() != other.keys():
+                raise ValueError(
+                    f"this batch has the arguments {list(kept)}, but earlier ones {list(other)}"
+                )
+            if shapes not in held:  # The metric refuses a shape that it cannot merge.
+                self.metric._fold(self._parts([_first(other)]), self._parts([_first(kept)]))
+            held[shapes] = _extended(held[shapes], kept) if shapes in held else kept
+        found = [held[shapes] for shapes in sorted(held)]
+        return found if len(found) > 1 else found[0]
 
     def _check_statistics(self, statistics: Any) -> None:
-        if statistics == {}:
-            return
         try:
-            given = _joined(statistics)
-            if given:
-                _columns.parts_of(self.metric, given)
+            self._parts(_buckets(statistics))
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
             _layout.damaged(f"its samples are refused: {error}")
 
     @staticmethod
     def compute(self: Any, data: Any, output: Any) -> Any:
-        given = _joined(output) if output else {}
-        value = self._statistic(given, None)
+        buckets = _buckets(output)
+        value = self._whole(self._parts(buckets))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UndefinedMetricWarning)
-            resamples = _resamples(given, self._draws, self._seed) if given else ()
-            draws = [self._statistic(resample, value) for resample in resamples]
+            resamples = _resampling.resamples(buckets, self._draws, self._seed) if buckets else ()
+            values = (self.metric._value_of_parts(self._parts(each)) for each in resamples)
+            draws = [self.metric._like_whole(each, value) for each in values]
         return self._interval(value, draws)
 
-    def _statistic(self, given: Columns, whole: Any) -> Any:
-        """The value of some samples; if they are a resample, in the form of `whole`."""
-        value = self.metric._value_of_parts(_columns.parts_of(self.metric, given) if given else [])
-        return value if whole is None else self.metric._like_whole(value, whole)
+    def _parts(self, buckets: Buckets) -> Parts:
+        each = [_columns.parts_of(self.metric, bucket) for bucket in buckets if bucket]
+        return functools.reduce(self.metric._fold, each) if each else []
+
+    def _whole(self, parts: Parts) -> Any:
+        """The value of all samples, whose form each resample's value takes."""
+        return self.metric._value_of_parts(parts)
 
     def _interval(self, value: Any, draws: list[Any]) -> Any:
         return self._intervals(value, draws)
@@ -159,75 +173,44 @@ class Bootstrap(FixedOptions, Wrapper):
         return f"bootstrap({self.metric._signature()})"
 
 
-def _joined(statistics: dict[Any, Any]) -> Columns:
+def _listed(statistics: Any) -> list[Kept]:
+    return statistics if isinstance(statistics, list) else [statistics]
+
+
+def _shapes(kept: Kept) -> tuple[tuple[int, ...], ...]:
+    columns = (kept[key] for key in sorted(kept, key=str))
+    return tuple(() if isinstance(x, list) else tuple(x[0][0].shape[1:]) for x in columns)
+
+
+def _extended(a: Kept, b: Kept) -> Kept:
+    weights = {w.shape[1:] for _, w in (*a["weight"], *b["weight"]) if w is not None}
+    if len(weights) > 1:
+        raise ValueError("some batches have a weight for each row, and others for each element")
+    # An outer wrapper moves its members' statistics along with its own.
+    return {
+        k: x + b[k] if isinstance(x, list) else _samples.extend(*_pytree.move((x, b[k]), "cpu"))
+        for k, x in a.items()
+    }
+
+
+def _first(kept: Kept) -> Columns:
+    start = _joined({key: x if isinstance(x, list) else x[:1] for key, x in kept.items()})
+    return {key: column[:1] for key, column in start.items()}
+
+
+def _buckets(statistics: Any) -> Buckets:
+    return [] if statistics == {} else list(filter(None, map(_joined, _listed(statistics))))
+
+
+def _joined(kept: Kept) -> Columns:
     """The columns of the samples that have a weight; nothing if there is none."""
     given: Columns = {}
-    for key, kept in statistics.items():
-        found = kept if isinstance(kept, list) else _samples.join(_pytree.move(kept, "cpu"), torch)
-        given[key] = found if isinstance(kept, list) else found[key == "weight"]
+    for key, held in kept.items():
+        found = held if isinstance(held, list) else _samples.join(_pytree.move(held, "cpu"), torch)
+        given[key] = found if isinstance(held, list) else found[key == "weight"]
     weight = given.pop("weight")
     if weight is None:
         return given
     live = weight.reshape(len(weight), -1).ne(0).any(1).nonzero()[:, 0]
     given["weight"] = weight
     return {key: _columns.take(x, live) for key, x in given.items()} if len(live) else {}
-
-
-def _content(row: Any) -> Any:
-    """An image's dict without what is no content: its order, containers and dtypes."""
-    if not isinstance(row, dict):
-        return row
-    found = {}
-    for key in sorted(row, key=str):
-        try:
-            numbers = _inputs.tensor(key, row[key]).double().contiguous().cpu().numpy() + 0.0
-            found[key] = hashlib.blake2b(numbers.tobytes()).digest()
-        except (TypeError, ValueError):
-            found[key] = _content(row[key])
-    return found
-
-
-def _codes(column: Any) -> Any:
-    """A number for each row, which depends on the row's content and on the set of rows alone."""
-    if isinstance(column, list):
-        return np.unique([repr(_content(row)) for row in column], return_inverse=True)[1]
-    rows = np.ascontiguousarray(column.reshape(len(column), -1).double().numpy() + 0.0)
-    if not column.is_floating_point() and column.dim() == 1:
-        rows = np.ascontiguousarray(column.numpy()[:, None])
-    return np.unique(rows.view(f"V{rows[0].nbytes}")[:, 0], return_inverse=True)[1]
-
-
-def _resamples(given: Columns, count: int, seed: int) -> Iterator[Columns]:
-    random = np.random.default_rng(seed)
-    if "indexes" in given:
-        yield from _resampled_queries(given, count, random)
-        return
-    weight, given = given.get("weight"), dict(given)
-    is_count = weight is not None and weight.dim() == 1 and not weight.is_floating_point()
-    counts = given.pop("weight").numpy() if is_count else None
-    codes = np.stack([_codes(given[key]) for key in sorted(given, key=str)], 1)
-    _, first, kind = np.unique(codes, axis=0, return_index=True, return_inverse=True)
-    counts = np.bincount(kind.ravel(), counts)
-    for _ in range(count):
-        drawn = random.multinomial(int(counts.sum()), counts / counts.sum())
-        rows = torch.from_numpy(first if is_count else np.repeat(first, drawn))
-        resample = {key: _columns.take(column, rows) for key, column in given.items()}
-        yield resample | {"weight": torch.from_numpy(drawn)} if is_count else resample
-
-
-def _resampled_queries(
-    given: Columns, count: int, random: np.random.Generator
-) -> Iterator[Columns]:
-    indexes = given["indexes"].reshape(len(given["indexes"]), -1)
-    if bool((indexes != indexes[:, :1]).any()):
-        raise ValueError("a row of indexes spans several queries: flatten the batches")
-    order = np.argsort(indexes[:, 0].numpy())
-    _, starts, sizes = np.unique(indexes[order, 0].numpy(), return_index=True, return_counts=True)
-    for _ in range(count):
-        drawn = random.integers(len(starts), size=len(starts))
-        query = np.repeat(np.arange(len(drawn)), sizes[drawn])
-        within = np.arange(len(query)) - (np.cumsum(sizes[drawn]) - sizes[drawn])[query]
-        rows = torch.from_numpy(order[starts[drawn][query] + within])
-        resample = {key: _columns.take(column, rows) for key, column in given.items()}
-        fresh = torch.from_numpy(query)[:, None].expand(-1, indexes.shape[1])
-        yield resample | {"indexes": fresh.reshape(resample["indexes"].shape)}

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from pentad.metrics._core import _pytree
+from pentad.metrics._core import _inputs, _pytree
 from pentad.metrics._core._metric import Metric
 from pentad.metrics._core._running_total import Parts
 
@@ -17,13 +18,9 @@ Columns = dict[str | int, Any]
 
 
 def check_takes_rows(metric: Metric) -> None:
-    if getattr(metric, "_layout", None) == "by_stream":
-        raise ValueError(
-            f"{metric.name} has layout='by_stream', but samples are drawn and sliced by row: use "
-            "layout='by_sentence', and pass list(zip(*streams)) as target"
-        )
-    for member in getattr(metric, "_members", {}).values():
-        check_takes_rows(member)
+    for member in metric.modules():
+        if isinstance(member, Metric):
+            member._check_takes_rows()
 
 
 def from_arguments(names: Sequence[str], args: Any, kwargs: dict[str, Any]) -> tuple[Columns, int]:
@@ -42,12 +39,14 @@ def from_arguments(names: Sequence[str], args: Any, kwargs: dict[str, Any]) -> t
 def _column(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.detach()
-    if isinstance(value, str):
-        return [value]
+    if isinstance(value, (str, Mapping)):
+        return [_plain(value)]
     try:
         converted = _pytree.to_tensor(np.asarray(value))
     except ValueError:  # Ragged, as lists of references are.
         converted = None
+    except (RuntimeError, TypeError):  # A list of tensors that NumPy cannot read as they are.
+        converted = _inputs.tensor("an argument", value)
     return converted if isinstance(converted, Tensor) else [_plain(item) for item in value]
 
 
@@ -66,6 +65,31 @@ def take(column: Any, rows: Tensor) -> Any:
     if isinstance(column, Tensor):
         return column[rows.to(column.device)]
     return [column[row] for row in rows.tolist()]
+
+
+def by_shape(given: Columns) -> list[Columns]:
+    """A batch for each shape of row, where an argument is a list of arrays that differ in it."""
+    ragged = {
+        key: [_column(row) for row in x]
+        for key, x in given.items()
+        if isinstance(x, list) and all(map(_is_array, x))
+    }
+    places: dict[Any, list[int]] = {}
+    for place, rows in enumerate(zip(*ragged.values(), strict=True)):
+        places.setdefault(tuple(row.shape for row in rows), []).append(place)
+    return [
+        {
+            key: torch.stack([ragged[key][i] for i in own])
+            if key in ragged
+            else take(x, torch.tensor(own))
+            for key, x in given.items()
+        }
+        for own in places.values()
+    ] or [given]
+
+
+def _is_array(row: Any) -> bool:
+    return isinstance(row, (Tensor, list, tuple)) and isinstance(_column(row), Tensor)
 
 
 def parts_of(metric: Metric, given: Columns) -> Parts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from pentad.metrics._core import _pytree
 from pentad.metrics._core._metric import Metric
+from pentad.metrics._core._running_total import Parts
 from pentad.metrics._wrappers._bootstrap import Bootstrap
 from pentad.metrics._wrappers._routing import Call, Router
 from pentad.metrics._wrappers._wrapper import Parameters
@@ -81,6 +83,16 @@ class PairedBootstrap(Bootstrap):
             reduce_group=reduce_group,
             sync_on_compute=sync_on_compute,
         )
+
+    def _whole(self, parts: Parts) -> Any:
+        """Both values in the form of their pooled one: each model may have classes of its own."""
+        values = super()._whole(parts)
+        if not parts:
+            return values
+        (metric,) = self.metric._children  # type: ignore[misc]
+        with warnings.catch_warnings(action="ignore"):
+            pooled = metric._value_of_parts(metric._fold(parts[0]["a"], parts[0]["b"]))
+        return {side: metric._like_whole(value, pooled) for side, value in values.items()}
 
     def _interval(self, value: Any, draws: list[Any]) -> Any:
         return self._intervals(_side_by_side(value), list(map(_side_by_side, draws)))

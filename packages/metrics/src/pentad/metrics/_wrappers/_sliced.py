@@ -82,6 +82,9 @@ class Sliced(Wrapper):
         groups = sorted(output, key=lambda group: (isinstance(group, str), group))
         return {group: self.metric._value_of_parts(output[group]) for group in groups}
 
+    def _like_whole(self, draw: Any, whole: Any) -> Any:
+        return {group: self.metric._like_whole(x, whole[group]) for group, x in draw.items()}
+
     def _check_statistics(self, statistics: Any) -> None:
         if not isinstance(statistics, dict):
             _layout.damaged("its statistics are not a dict by group")

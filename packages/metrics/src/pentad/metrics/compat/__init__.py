@@ -12,8 +12,8 @@ Examples:
 
 from typing import Any
 
-from pentad.metrics.compat import _modules
 from pentad.metrics.compat import functional as functional  # The tables fill it, so it is first.
+from pentad.metrics.compat._core import _modules
 
 # isort: split
 from pentad.metrics.compat import (
@@ -31,7 +31,7 @@ from pentad.metrics.compat import (
     wrappers,
 )
 from pentad.metrics.compat import utilities as utilities
-from pentad.metrics.compat._metric import CompositionalMetric, Metric
+from pentad.metrics.compat._core._metric import CompositionalMetric, Metric
 from pentad.metrics.compat.collections import MetricCollection
 
 __all__ = ["Metric", "MetricCollection"]

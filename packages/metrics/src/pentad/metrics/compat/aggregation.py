@@ -10,11 +10,11 @@ from torch import Tensor
 
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._undefined import warn
-from pentad.metrics.compat._delegating import Running
-from pentad.metrics.compat._metric import Metric
-from pentad.metrics.compat._modules import absent, export, install
-from pentad.metrics.compat._twin import Options, Row
+from pentad.metrics.compat._core._metric import Metric
+from pentad.metrics.compat._core._modules import absent, export, install
+from pentad.metrics.compat._core._twin import Options, Row
 from pentad.metrics.compat.utilities import dim_zero_cat
+from pentad.metrics.compat.wrappers import Running
 
 
 def _broadcast(options: Options, value: Any, weight: Any = None) -> Options:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
-from pentad.metrics.compat._gradients import refusing_backward
-from pentad.metrics.compat._modules import absent, export_function, install
-from pentad.metrics.compat._twin import Options, Row, over
+from pentad.metrics.compat._core._gradients import refusing_backward
+from pentad.metrics.compat._core._modules import absent, export_function, install
+from pentad.metrics.compat._core._twin import Options, Row, over
 
 
 def _pair(options: Options, preds: Any, target: Any) -> Options:

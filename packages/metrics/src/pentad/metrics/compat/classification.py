@@ -10,10 +10,10 @@ import torch
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs, _pytree
-from pentad.metrics.compat import _modules
-from pentad.metrics.compat._modules import absent
-from pentad.metrics.compat._tasks import UNKNOWN_CLASSES, Family, install
-from pentad.metrics.compat._twin import Options, Row, bind, over, signature
+from pentad.metrics.compat._core import _modules
+from pentad.metrics.compat._core._modules import absent
+from pentad.metrics.compat._core._tasks import UNKNOWN_CLASSES, Family, install
+from pentad.metrics.compat._core._twin import Options, Row, bind, over, signature
 
 _SIZES = "num_classes=None num_labels=None"
 _OWN_SIZE = "num_classes num_labels"

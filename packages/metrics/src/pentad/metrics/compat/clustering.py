@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from pentad.metrics._core._catalogue import snake_case
-from pentad.metrics.compat._modules import absent, install
-from pentad.metrics.compat._twin import Row
+from pentad.metrics.compat._core._modules import absent, install
+from pentad.metrics.compat._core._twin import Row
 
 _MEAN, _V = "average_method='arithmetic'", "homogeneity_completeness_v_measure"
 install(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, Self
 
 import torch
@@ -12,7 +13,7 @@ from torch import nn
 from pentad import metrics as native
 from pentad.metrics._torch_compat import eager
 from pentad.metrics._wrappers._wrapper import parameters
-from pentad.metrics.compat._twin import Twin
+from pentad.metrics.compat._core._twin import Twin
 
 __all__ = ["MetricCollection"]
 
@@ -90,6 +91,14 @@ class MetricCollection(nn.ModuleDict):
     def _twins(self) -> dict[str, Twin]:
         return {k: x for k, x in self.items(True) if isinstance(x, Twin) and x._is_stock}
 
+    @property
+    def compute_groups(self) -> dict[int, list[str]]:
+        """The names of the members that share their statistics, by the number of their group."""
+        twins, groups = self._twins(), defaultdict(list)
+        for name in self.keys(True) if self._shares else ():
+            groups[_group(name, twins[name]) if name in twins else name].append(name)
+        return dict(enumerate(groups.values()))
+
     @eager
     def _step(self, activity: str, args: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
         twins = {k: x for k, x in self._twins().items() if self._shares and x._original is None}
@@ -97,8 +106,7 @@ class MetricCollection(nn.ModuleDict):
         batches, values = {}, {}
         # Every twin checks the batch before any adds it.
         for name, twin in twins.items():
-            key = twin._native.statistics_key
-            key = name if key is None else (key, twin._preparation())
+            key = _group(name, twin)
             if key not in shared:
                 batch = twin._batch(args, twin._filter_kwargs(**kwargs))
                 shared[key] = twin._native._parts_of_batch((), batch)
@@ -172,6 +180,11 @@ class MetricCollection(nn.ModuleDict):
         """Whether the members' states are part of `state_dict`."""
         for _, metric in self.items():
             metric.persistent(mode)
+
+
+def _group(name: str, twin: Twin) -> Hashable:
+    key = twin._native.statistics_key
+    return name if key is None else (key, twin._preparation())
 
 
 def taken_by(metric: Any, kwargs: dict[str, Any]) -> dict[str, Any]:

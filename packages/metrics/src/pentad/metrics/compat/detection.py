@@ -13,9 +13,9 @@ from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import snake_case
 from pentad.metrics._detection import _overlap
 from pentad.metrics._detection._instances import Instances
-from pentad.metrics.compat._gradients import refusing_backward
-from pentad.metrics.compat._modules import absent, export_function, install
-from pentad.metrics.compat._twin import Options, Row, over
+from pentad.metrics.compat._core._gradients import refusing_backward
+from pentad.metrics.compat._core._modules import absent, export_function, install
+from pentad.metrics.compat._core._twin import Options, Row, over
 
 _IOU = "box_format='xyxy' iou_threshold=None class_metrics=False respect_labels=True"
 _OVERLAPS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pentad.metrics.compat._modules import absent
+from pentad.metrics.compat._core._modules import absent
 
 __all__: list[str] = []
 

@@ -10,8 +10,15 @@ from torch import Tensor
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
 from pentad.metrics._image._multiscale import BETAS
-from pentad.metrics.compat._modules import ROOT, absent, export, install
-from pentad.metrics.compat._twin import Options, Row, class_of, function_name, function_of, over
+from pentad.metrics.compat._core._modules import ROOT, absent, export, install
+from pentad.metrics.compat._core._twin import (
+    Options,
+    Row,
+    class_of,
+    function_name,
+    function_of,
+    over,
+)
 
 
 @over(native.PeakSignalNoiseRatio)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pentad.metrics.compat._modules import absent, install
-from pentad.metrics.compat._twin import Row
+from pentad.metrics.compat._core._modules import absent, install
+from pentad.metrics.compat._core._twin import Row
 
 
 def _row(name: str, module: str, own: str = "") -> Row:

@@ -10,8 +10,8 @@ import numpy as np
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
-from pentad.metrics.compat._modules import absent, install
-from pentad.metrics.compat._twin import Options, Row, over
+from pentad.metrics.compat._core._modules import absent, install
+from pentad.metrics.compat._core._twin import Options, Row, over
 
 
 @over(native.RootMeanSquaredLogError)

@@ -8,8 +8,8 @@ import torch
 
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
-from pentad.metrics.compat._modules import absent, install
-from pentad.metrics.compat._twin import Options, Row
+from pentad.metrics.compat._core._modules import absent, install
+from pentad.metrics.compat._core._twin import Options, Row
 
 
 def _one_query(options: Options, preds: Any, target: Any) -> Options:

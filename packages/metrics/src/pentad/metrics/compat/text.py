@@ -7,8 +7,8 @@ import importlib
 from typing import Any
 
 from pentad import metrics as native
-from pentad.metrics.compat._modules import absent, install
-from pentad.metrics.compat._twin import Options, Row
+from pentad.metrics.compat._core._modules import absent, install
+from pentad.metrics.compat._core._twin import Options, Row
 
 _BLEU = "n_gram=4 smooth=False"
 _EACH, _ROUGE = (

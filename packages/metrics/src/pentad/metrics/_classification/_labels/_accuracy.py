@@ -7,12 +7,12 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
+from pentad.metrics._classification._labels._confusion_counts import ConfusionCounts
 from pentad.metrics._classification._labels._decision import (
     DecisionRule,
     MultidimAverage,
 )
 from pentad.metrics._classification._labels._ratio import RatioMetric
-from pentad.metrics._classification._labels._stat_scores import StatScores
 from pentad.metrics._classification._task import Average, InputFormat, Labels, Task, TaskName
 from pentad.metrics._core._catalogue import Options
 from pentad.metrics._core._functional import tensor_of
@@ -69,7 +69,7 @@ class Accuracy(RatioMetric):
         decision = DecisionRule(form, threshold, top_k)
         self._configure(decision, average, multidim_average, zero_division, options)
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         if self._task.kind == "multilabel":
             return counts.tp + counts.tn, sum(counts)
         return counts.tp, counts.tp + counts.fn
@@ -87,7 +87,7 @@ class HammingDistance(Accuracy):
     higher_is_better = False
     _top_k_covers_targets = False
 
-    def _from_counts(self, counts: StatScores) -> Any:
+    def _from_counts(self, counts: ConfusionCounts) -> Any:
         return 1 - super()._from_counts(counts)
 
     def _value(self, *statistics: Any) -> Any:

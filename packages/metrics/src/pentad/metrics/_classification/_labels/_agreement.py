@@ -8,14 +8,14 @@ from typing import Any, Literal, Unpack
 import numpy as np
 from torch import Tensor
 
-from pentad.metrics._classification._labels._decision import (
-    DecisionRule,
-)
-from pentad.metrics._classification._labels._stat_scores import (
-    StatScores,
+from pentad.metrics._classification._labels._confusion_counts import (
+    ConfusionCounts,
     StatScoresMetric,
     chosen_cells,
     confusion,
+)
+from pentad.metrics._classification._labels._decision import (
+    DecisionRule,
 )
 from pentad.metrics._classification._task import InputFormat, Labels, Task, TaskName
 from pentad.metrics._core import _inputs, _layout
@@ -53,7 +53,7 @@ class MatthewsCorrCoef(StatScoresMetric):
         form = form.with_labels(labels).with_format(input_format)
         super().__init__("counts", DecisionRule(form, threshold), **options)
 
-    def _from_counts(self, counts: StatScores) -> Any:
+    def _from_counts(self, counts: ConfusionCounts) -> Any:
         tp, fp, fn, tn = counts
         if self._task.kind == "multilabel":
             tp, fp, fn, tn = (x.sum(keepdims=True) for x in counts)
@@ -130,7 +130,7 @@ class CohenKappa(StatScoresMetric):
         cost = distance**self._power * (distance > 0)
         return self._kappa((table * cost).sum(), table.sum(1) @ cost @ table.sum(0) / table.sum())
 
-    def _from_counts(self, counts: StatScores) -> Any:
+    def _from_counts(self, counts: ConfusionCounts) -> Any:
         actual, predicted = counts.tp + counts.fn, counts.tp + counts.fp
         return self._kappa(counts.fn.sum(), actual @ (predicted.sum() - predicted) / actual.sum())
 

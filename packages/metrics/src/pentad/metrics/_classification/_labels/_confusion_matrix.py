@@ -9,13 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from pentad.metrics._classification import _plots
+from pentad.metrics._classification._labels._confusion_counts import (
+    chosen_cells,
+    confusion,
+)
 from pentad.metrics._classification._labels._decision import (
     DecisionRule,
     LabelMetric,
-)
-from pentad.metrics._classification._labels._stat_scores import (
-    chosen_cells,
-    confusion,
 )
 from pentad.metrics._classification._task import InputFormat, Labels, Task, TaskName
 from pentad.metrics._core import _inputs, _layout

@@ -6,12 +6,12 @@ from typing import Any, Unpack
 
 from torch import Tensor
 
+from pentad.metrics._classification._labels._confusion_counts import ConfusionCounts
 from pentad.metrics._classification._labels._decision import (
     DecisionRule,
     MultidimAverage,
 )
 from pentad.metrics._classification._labels._ratio import RatioMetric
-from pentad.metrics._classification._labels._stat_scores import StatScores
 from pentad.metrics._classification._task import Average, InputFormat, Labels, Task, TaskName
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import Options
@@ -28,7 +28,7 @@ class JaccardIndex(RatioMetric):
         tensor(0.3333)
     """
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         return counts.tp, counts.tp + counts.fp + counts.fn
 
 
@@ -41,7 +41,7 @@ class F1Score(RatioMetric):
         tensor(0.6667)
     """
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         return 2 * counts.tp, 2 * counts.tp + counts.fp + counts.fn
 
 
@@ -93,7 +93,7 @@ class FBetaScore(RatioMetric):
         if average == "samples":
             self._key += (self._beta,)
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         hits = (1 + self._beta**2) * counts.tp
         return hits, hits + self._beta**2 * counts.fn + counts.fp
 

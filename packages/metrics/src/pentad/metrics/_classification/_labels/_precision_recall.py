@@ -1,4 +1,4 @@
-"""Precision, recall (sensitivity) and specificity."""
+"""Precision, recall (sensitivity), specificity and the negative predictive value."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
+from pentad.metrics._classification._labels._confusion_counts import ConfusionCounts
 from pentad.metrics._classification._labels._decision import (
     MultidimAverage,
 )
 from pentad.metrics._classification._labels._ratio import RatioMetric
-from pentad.metrics._classification._labels._stat_scores import StatScores
 from pentad.metrics._classification._task import Average, InputFormat, Labels, TaskName
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, Scores
@@ -51,7 +51,7 @@ class Precision(RatioMetric):
 
     _top_k_covers_targets = True
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         return counts.tp, counts.tp + counts.fp
 
 
@@ -66,7 +66,7 @@ class Recall(RatioMetric):
 
     _top_k_covers_targets = True
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         return counts.tp, counts.tp + counts.fn
 
 
@@ -79,8 +79,23 @@ class Specificity(RatioMetric):
         tensor(0.5000)
     """
 
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         return counts.tn, counts.tn + counts.fp
+
+
+class NegativePredictiveValue(RatioMetric):
+    """`tn / (tn + fn)`. The arguments are those of `Precision`.
+
+    Examples:
+        >>> from pentad.metrics import NegativePredictiveValue
+        >>> NegativePredictiveValue("binary")([0, 0, 1], [0, 1, 1])
+        tensor(0.5000)
+    """
+
+    _top_k_covers_targets = True
+
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
+        return counts.tn, counts.tn + counts.fn
 
 
 def precision(
@@ -180,6 +195,44 @@ def specificity(
 ) -> Tensor:
     """`Specificity` of one batch."""
     metric = Specificity(
+        task,
+        num_classes,
+        num_labels,
+        average=average,
+        threshold=threshold,
+        ignore_index=ignore_index,
+        scores=scores,
+        zero_division=zero_division,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
+        validate=validate,
+    )
+    return tensor_of(metric, preds=preds, target=target, weight=weight)
+
+
+def negative_predictive_value(
+    preds: Data,
+    target: Data,
+    task: TaskName,
+    num_classes: int | None = None,
+    num_labels: int | None = None,
+    *,
+    average: Average = "binary",
+    threshold: float = 0.5,
+    ignore_index: int | None = None,
+    scores: Scores = "probs",
+    zero_division: float = 0,
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`NegativePredictiveValue` of one batch."""
+    metric = NegativePredictiveValue(
         task,
         num_classes,
         num_labels,

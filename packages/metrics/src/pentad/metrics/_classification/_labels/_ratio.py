@@ -9,11 +9,14 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 import torch
 
+from pentad.metrics._classification._labels._confusion_counts import (
+    ConfusionCounts,
+    StatScoresMetric,
+)
 from pentad.metrics._classification._labels._decision import (
     DecisionRule,
     MultidimAverage,
 )
-from pentad.metrics._classification._labels._stat_scores import StatScores, StatScoresMetric
 from pentad.metrics._classification._task import Average, InputFormat, Labels, Task, TaskName
 from pentad.metrics._core import _inputs, _layout
 from pentad.metrics._core._catalogue import Options, Statistics
@@ -81,7 +84,7 @@ class RatioMetric(StatScoresMetric):
         if self._task.chosen is not None:
             counted &= counted.new_tensor([x in self._task.chosen for x in range(self._task.size)])
         cells = given & true, given & ~true, ~given & true, ~given & ~true
-        counts = StatScores(*((cell & counted).sum(1).double() for cell in cells))
+        counts = ConfusionCounts(*((cell & counted).sum(1).double() for cell in cells))
         (above, below), weight = self._fraction(counts), sample_weights(each, self.validate)
         if math.isnan(self._zero_division):
             weight = weight * (below > 0)
@@ -104,10 +107,10 @@ class RatioMetric(StatScoresMetric):
         )
 
     @abc.abstractmethod
-    def _fraction(self, counts: StatScores) -> tuple[Any, Any]:
+    def _fraction(self, counts: ConfusionCounts) -> tuple[Any, Any]:
         """The numerator and the denominator."""
 
-    def _covered(self, counts: StatScores) -> Any:
+    def _covered(self, counts: ConfusionCounts) -> Any:
         """The classes that an average covers."""
         if self._task.chosen is not None:
             return np.ones(len(counts.tp), bool)
@@ -121,9 +124,9 @@ class RatioMetric(StatScoresMetric):
             covered[ignored] = False
         return covered
 
-    def _from_counts(self, counts: StatScores) -> Any:
+    def _from_counts(self, counts: ConfusionCounts) -> Any:
         if self._task.chosen is not None:
-            counts = StatScores(*(x[list(self._task.chosen)] for x in counts))
+            counts = ConfusionCounts(*(x[list(self._task.chosen)] for x in counts))
         above, below = self._fraction(counts)
         if self._average in ("micro", "binary"):
             above, below = (x.sum() if self._average == "micro" else x[1] for x in (above, below))

@@ -1,118 +1,124 @@
-"""The label metrics' statistics: true and false positives and negatives, by class."""
+"""The counts themselves: true and false positives and negatives."""
 
 from __future__ import annotations
 
-import abc
-from typing import Any, NamedTuple
+from typing import Any, Unpack
 
 import numpy as np
-import torch
+from torch import Tensor
 
-from pentad.metrics._classification._labels._decision import LabelMetric
-from pentad.metrics._classification._task import Task
-from pentad.metrics._core import _layout, _pytree
-from pentad.metrics._core._catalogue import Statistics
-from pentad.metrics._core._inputs import Batch
-from pentad.metrics._core._running_total import Parts
-from pentad.metrics._statistics import _samples
-from pentad.metrics._statistics._weighted_sums import bincount_by_group
-
-
-class StatScores(NamedTuple):
-    """Arrays by class or label. A binary task has two classes."""
-
-    tp: Any
-    fp: Any
-    fn: Any
-    tn: Any
+from pentad.metrics._classification._labels._confusion_counts import (
+    ConfusionCounts,
+    StatScoresMetric,
+)
+from pentad.metrics._classification._labels._decision import DecisionRule, MultidimAverage
+from pentad.metrics._classification._task import Average, InputFormat, Labels, Task, TaskName
+from pentad.metrics._core import _inputs, _pytree
+from pentad.metrics._core._catalogue import Options
+from pentad.metrics._core._functional import tensor_of
+from pentad.metrics._core._inputs import Data, Scores
 
 
-class StatScoresMetric(LabelMetric):
-    """A metric of `StatScores`, whose size is linear in the number of classes, not quadratic."""
+class StatScores(StatScoresMetric):
+    """`[tp, fp, tn, fn, support]`, or a row of them for each class with `average=None`.
 
-    higher_is_better = True
+    A `"micro"` average sums the classes' rows, and the others are their means. Counts are int64
+    unless a weight is floating. See `Precision` for the arguments.
 
-    def _count(self, batch: Batch, samples: int) -> Statistics:
-        if not self._by_sample:
-            return self._tables(batch, 1)
-        tables = (table.view(samples, -1) for table in self._tables(batch, samples))
-        return self._each_sample(batch, samples, *tables)
+    Examples:
+        >>> from pentad.metrics import StatScores
+        >>> StatScores("binary")([1, 1, 0, 0, 0], [1, 0, 0, 0, 1])
+        tensor([1, 1, 2, 1, 2])
+    """
 
-    def _tables(self, batch: Batch, groups: int) -> Statistics:
-        if self._task.kind != "multiclass":
-            return confusion(self._task, batch, groups)
-        (preds, target, weight), size = batch, self._task.size
-        if weight is None and groups == 1 and target.is_cpu:  # NumPy's calls cost a quarter.
-            given, true = preds.numpy(), target.numpy()
-            tables = np.bincount(true + size * (given == true), None, 2 * size)
-            return torch.from_numpy(tables), torch.from_numpy(np.bincount(given, None, size))
-        missed_and_hit = torch.add(target, preds == target, alpha=size)
-        return bincount_by_group(missed_and_hit, weight, 2 * size, groups), bincount_by_group(
-            preds, weight, size, groups
+    higher_is_better = None  # type: ignore[assignment]
+
+    def __init__(
+        self,
+        task: TaskName,
+        num_classes: int | None = None,
+        num_labels: int | None = None,
+        *,
+        average: Average = "binary",
+        threshold: float = 0.5,
+        ignore_index: int | None = None,
+        scores: Scores = "probs",
+        top_k: int = 1,
+        multidim_average: MultidimAverage = "global",
+        labels: Labels = None,
+        input_format: InputFormat = None,
+        **options: Unpack[Options],
+    ) -> None:
+        form = Task.of(task, num_classes, num_labels, ignore_index, scores)
+        form = form.with_labels(labels, selects=True).with_format(input_format)
+        super().__init__(
+            "counts", DecisionRule(form, threshold, top_k), multidim_average, **options
+        )
+        self._average = _inputs.one_of(
+            "average", form.average(average), "binary", "micro", "macro", "weighted", "none"
         )
 
-    def _check_counts(self, statistics: Statistics) -> None:
-        size = self._task.size
-        sizes = {"binary": [4], "multiclass": [2 * size, size], "multilabel": [4 * size]}
-        check = _layout.check_samples if self._by_sample else _layout.check
-        check(statistics, *(_layout.Leaf((n,)) for n in sizes[self._task.kind]))
-
-    @abc.abstractmethod
-    def _from_counts(self, counts: StatScores) -> Any:
-        """The value, given at least one sample."""
+    def _counts_names(self, axes: int) -> bool:
+        return self._average != "binary" and super()._counts_names(axes)
 
     def _is_of_counts(self) -> bool:
-        """Whether the value is `_from_counts` of one `StatScores`."""
-        return not self._by_sample
+        return False
+
+    def _from_counts(self, counts: ConfusionCounts) -> Any:
+        rows = np.stack([counts.tp, counts.fp, counts.tn, counts.fn, counts.tp + counts.fn], 1)
+        rows = rows if self._task.chosen is None else rows[list(self._task.chosen)]
+        if self._average in ("binary", "none"):
+            return rows[1] if self._average == "binary" else rows
+        if self._average == "micro":
+            return rows.sum(0)
+        is_weighted = self._average == "weighted" and rows[:, 4].any()
+        return np.average(rows, 0, rows[:, 4] if is_weighted else None)
 
     def _value(self, *statistics: Any) -> Any:
-        if self._by_sample:
-            rows = zip(*_samples.columns(statistics)[:-1], strict=True)
-            values = [self._from_counts(self._counts(*row)) for row in rows]
-            return np.array(values, np.float64) if values else self._without_samples()
-        if not statistics[0].any():
-            return self._without_samples()
-        return self._from_counts(self._counts(*statistics))
-
-    def _value_in_collection(self, parts: Parts, shared: dict[int, Any]) -> Any:
-        if not (self._has_stock_stages and self._is_of_counts() and len(parts) == 1 and parts[0]):
-            return self._value_of_parts(parts)
-        statistics = parts[0]
-        if id(statistics) not in shared:
-            tables = [_pytree.to_array(table) for table in self._resolved(statistics)]
-            shared[id(statistics)] = self._counts(*tables) if tables[0].any() else None
-        counts = shared[id(statistics)]
-        return self._cast(self._without_samples() if counts is None else self._from_counts(counts))
-
-    def _counts(self, table: Any, predicted: Any = None) -> StatScores:
-        table = table.astype(np.float64)
-        if self._task.kind == "multiclass":
-            fn, tp = table[: self._task.size], table[self._task.size :]
-            actual, fp = fn + tp, np.maximum(predicted - tp, 0)
-            return StatScores(tp, fp, fn, actual.sum() - actual - fp)
-        if self._task.kind == "binary":
-            table = np.stack([table[::-1], table])
-        tn, fp, fn, tp = table.reshape(-1, 4).T
-        return StatScores(tp, fp, fn, tn)
-
-
-def confusion(task: Task, batch: Batch, groups: int = 1) -> Statistics:
-    """The flat confusion matrix; for a multilabel task, one of 2 x 2 for each label."""
-    preds, target, weight = batch
-    if task.kind != "multilabel":
+        found = super()._value(*statistics)
+        is_whole = all(x is None or x.dtype.kind == "i" for x in _pytree.leaves(statistics))
         return (
-            bincount_by_group(
-                torch.add(preds, target, alpha=task.size), weight, task.size**2, groups
-            ),
+            found.astype(np.int64)
+            if is_whole and self._average not in ("macro", "weighted")
+            else found
         )
-    cells = torch.add(preds, target, alpha=2)
-    cells += torch.arange(0, 4 * task.size, 4, device=cells.device)
-    return (bincount_by_group(cells, weight, 4 * task.size, groups),)
+
+    def _without_samples(self) -> Any:
+        classes = [len(self._task.chosen or range(self._task.size))] * (self._average == "none")
+        return np.zeros([0] * self._by_sample + classes + [5], np.int64)
 
 
-def chosen_cells(task: Task, matrix: Any) -> Any:
-    """The part of a confusion matrix that `labels` picks."""
-    if task.chosen is None:
-        return matrix
-    chosen = list(task.chosen)
-    return matrix[chosen] if task.kind == "multilabel" else matrix[np.ix_(chosen, chosen)]
+def stat_scores(
+    preds: Data,
+    target: Data,
+    task: TaskName,
+    num_classes: int | None = None,
+    num_labels: int | None = None,
+    *,
+    average: Average = "binary",
+    threshold: float = 0.5,
+    ignore_index: int | None = None,
+    scores: Scores = "probs",
+    top_k: int = 1,
+    multidim_average: MultidimAverage = "global",
+    labels: Labels = None,
+    input_format: InputFormat = None,
+    weight: Data | None = None,
+    validate: bool = True,
+) -> Tensor:
+    """`StatScores` of one batch."""
+    metric = StatScores(
+        task,
+        num_classes,
+        num_labels,
+        average=average,
+        threshold=threshold,
+        ignore_index=ignore_index,
+        scores=scores,
+        top_k=top_k,
+        multidim_average=multidim_average,
+        labels=labels,
+        input_format=input_format,
+        validate=validate,
+    )
+    return tensor_of(metric, preds=preds, target=target, weight=weight)

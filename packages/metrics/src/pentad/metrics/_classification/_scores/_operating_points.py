@@ -139,9 +139,8 @@ class _BestPoint(_PointMetric):
         # Of equally good points, that with the best other rate, and then the highest threshold.
         for rate in (free,) if self._like_torchmetrics and self._is_roc else (free, bounded):
             rows = rows[rate[rows] >= rate[rows].max() - _ROUNDING]
-        return free[rows[0]], rates.thresholds[rows[0]] if free[
-            rows[0]
-        ] or self._is_roc else math.nan
+        best = rows[0]
+        return free[best], rates.thresholds[best] if free[best] or self._is_roc else math.nan
 
     def _value(self, *statistics: Any) -> Any:
         value, threshold = super()._value(*statistics)

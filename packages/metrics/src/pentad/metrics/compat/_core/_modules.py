@@ -8,7 +8,7 @@ import types
 from collections.abc import Iterable
 from typing import Any
 
-from pentad.metrics.compat._twin import Row, class_of, function_name, function_of
+from pentad.metrics.compat._core._twin import Row, class_of, function_name, function_of
 
 ROOT = "pentad.metrics.compat"
 

@@ -15,8 +15,8 @@ from pentad.metrics._core import _options
 from pentad.metrics._core._catalogue import CatalogueMetric, snake_case
 from pentad.metrics._core._functional import value_of
 from pentad.metrics._torch_compat import eager
-from pentad.metrics.compat._gradients import refusing_backward
-from pentad.metrics.compat._metric import Metric
+from pentad.metrics.compat._core._gradients import refusing_backward
+from pentad.metrics.compat._core._metric import Metric
 
 Options = dict[str, Any]
 _SHARED = frozenset(inspect.signature(Metric.__init__).parameters) - {"self"}

@@ -1,4 +1,4 @@
-"""More mean errors: relative, robust and quantile losses, and the Tweedie deviance."""
+"""Regression losses: log-cosh, pinball, the Minkowski distance and the Tweedie deviance."""
 
 from __future__ import annotations
 
@@ -10,67 +10,14 @@ import torch
 from torch import Tensor
 
 from pentad.metrics._core import _inputs
-from pentad.metrics._core._catalogue import CatalogueMetric, Options, Statistics
+from pentad.metrics._core._catalogue import Options, Statistics
 from pentad.metrics._core._functional import tensor_of
 from pentad.metrics._core._inputs import Data, real_pair
-from pentad.metrics._core._undefined import undefined
-from pentad.metrics._regression._mean_errors import MeanAbsolutePercentageError, _MeanError
-from pentad.metrics._statistics import _weighted_sums
+from pentad.metrics._regression._mean_errors import MeanError
 from pentad.metrics._statistics._blockwise import difference
 
 
-class SymmetricMeanAbsolutePercentageError(MeanAbsolutePercentageError):
-    """sMAPE: the mean of `2 |preds - target| / (|preds| + |target|)`, from 0 to 2; 0 for 0 / 0.
-
-    Examples:
-        >>> from pentad.metrics import SymmetricMeanAbsolutePercentageError
-        >>> SymmetricMeanAbsolutePercentageError()([3.0], [1.0])
-        tensor(1.)
-    """
-
-    _statistics = "symmetric relative error"
-
-    def _errors(self, preds: Tensor, target: Tensor) -> Tensor:
-        a, b = preds.to(torch.float64, copy=True), target.to(torch.float64, copy=True)
-        gaps = (a - b).abs_()
-        return gaps.add_(gaps).div_(a.abs_().add_(b.abs_()).clamp_min_(self._floor()))
-
-
-class WeightedMeanAbsolutePercentageError(CatalogueMetric):
-    """WMAPE (WAPE): the sum of `|preds - target|` over that of `|target|`.
-
-    Examples:
-        >>> from pentad.metrics import WeightedMeanAbsolutePercentageError
-        >>> WeightedMeanAbsolutePercentageError()([1.0, 4.0], [0.0, 4.0])
-        tensor(0.2500)
-    """
-
-    higher_is_better = False
-
-    def __init__(self, **options: Unpack[Options]) -> None:
-        super().__init__(("absolute error and target",), **options)
-
-    def forward(self, preds: Data, target: Data, weight: Data | None = None) -> Statistics:
-        preds, target, weight = real_pair(preds, target, weight, self.validate)
-        if not target.numel():
-            return ()
-        true = target.to(torch.float64, copy=True)
-        errors, true = (preds.double() - true).abs_(), true.abs_()
-        sums = _weighted_sums.total(errors, weight)[0], _weighted_sums.total(true, weight)[0]
-        if not self.validate:
-            return sums
-        if not math.isfinite(total := float(sums[0])):
-            _inputs.check_finite(preds=preds, target=target)
-        return total, float(sums[1])
-
-    def _value(self, *statistics: Any) -> Any:
-        errors, scale = statistics
-        if self._like_torchmetrics:
-            return errors / max(scale, 1.17e-6)
-        return errors / (scale or undefined(self.name, "there are no samples with a target but 0"))
-
-
-class LogCoshError(_MeanError):
+class LogCoshError(MeanError):
     """The mean of `ln cosh(preds - target)`. See `MeanSquaredError` for `num_outputs`.
 
     Examples:
@@ -87,7 +34,7 @@ class LogCoshError(_MeanError):
         return (-2 * size).expm1_().mul_(0.5).log1p_().add_(size)
 
 
-class PinballLoss(_MeanError):
+class PinballLoss(MeanError):
     """The quantile loss: the mean of `alpha` times a shortfall, or `1 - alpha` times an excess.
 
     Examples:
@@ -111,7 +58,7 @@ class PinballLoss(_MeanError):
         return torch.maximum(-self._alpha * excess, (1 - self._alpha) * excess)
 
 
-class MinkowskiDistance(_MeanError):
+class MinkowskiDistance(MeanError):
     """The `p`-th root of the sum of `|preds - target|^p` over all elements.
 
     Examples:
@@ -135,7 +82,7 @@ class MinkowskiDistance(_MeanError):
         return statistics[0] ** (1 / self._power) if statistics[1] else self._without_samples()
 
 
-class TweedieDevianceScore(_MeanError):
+class TweedieDevianceScore(MeanError):
     """The mean Tweedie deviance: squared error for `power` 0, Poisson for 1, and gamma for 2.
 
     But for 0, `preds` must be above 0. From 1, `target` must not be negative, and from 2, not 0.
@@ -181,27 +128,6 @@ class TweedieDevianceScore(_MeanError):
                 mean.pow(1 - power), (mean / (2 - power)).sub_(true, alpha=1 / (1 - power))
             )
         return halves.clamp_min_(0).mul_(2)
-
-
-def symmetric_mean_absolute_percentage_error(
-    preds: Data,
-    target: Data,
-    num_outputs: int = 1,
-    *,
-    weight: Data | None = None,
-    validate: bool = True,
-) -> Tensor:
-    """`SymmetricMeanAbsolutePercentageError` of one batch."""
-    metric = SymmetricMeanAbsolutePercentageError(num_outputs, validate=validate)
-    return tensor_of(metric, preds=preds, target=target, weight=weight)
-
-
-def weighted_mean_absolute_percentage_error(
-    preds: Data, target: Data, *, weight: Data | None = None, validate: bool = True
-) -> Tensor:
-    """`WeightedMeanAbsolutePercentageError` of one batch."""
-    metric = WeightedMeanAbsolutePercentageError(validate=validate)
-    return tensor_of(metric, preds=preds, target=target, weight=weight)
 
 
 def log_cosh_error(

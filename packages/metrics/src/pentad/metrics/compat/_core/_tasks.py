@@ -12,8 +12,8 @@ import torch
 from pentad import metrics as native
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import snake_case
-from pentad.metrics.compat import _modules
-from pentad.metrics.compat._twin import Options, Row, bind, signature
+from pentad.metrics.compat._core import _modules
+from pentad.metrics.compat._core._twin import Options, Row, bind, signature
 
 TASKS = "binary", "multiclass", "multilabel"
 #: Where the classes are not given, answers are recoded as right or wrong.

@@ -21,7 +21,7 @@ from pentad.metrics._core._distributed import CrossRankReader
 from pentad.metrics._torch_compat import REPLICAS_TURN, Conversion, ExtraStateModule, eager
 from pentad.metrics._wrappers._wrapper import parameters_of
 from pentad.metrics.compat import utilities
-from pentad.metrics.compat._gradients import refusing_backward
+from pentad.metrics.compat._core._gradients import refusing_backward
 
 _REDUCTIONS = {
     name: getattr(utilities, f"dim_zero_{name}") for name in ["sum", "mean", "max", "min", "cat"]

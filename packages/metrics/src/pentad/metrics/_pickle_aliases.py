@@ -49,7 +49,6 @@ _ADDED: dict[str, dict[str, Any]] = {
     "_retrieval._top_k:RetrievalMetric": {"_aggregation": "mean"},
     "_statistics._reduction:ReducedMetric": {"_reduction": "elementwise_mean"},
     "_text._perplexity:Perplexity": {"_shift": None},
-    "_text._bleu:BLEUScore": {"_layout": None},
 }
 #: Options that released classes have gained, whose names a subclass may be using for itself.
 NEW_OPTIONS = {"labels", "input_format", "multidim_average", "multi_class", "thresholds", "top_k"}

@@ -1,4 +1,4 @@
-"""Lin's concordance correlation, and Kendall's tau."""
+"""Kendall's tau, and its test."""
 
 from __future__ import annotations
 
@@ -6,40 +6,17 @@ import math
 from typing import Any, Literal, Unpack
 
 import numpy as np
-from torch import Tensor
 
 from pentad.metrics._core import _inputs
 from pentad.metrics._core._catalogue import Options
-from pentad.metrics._core._functional import tensor_of, value_of
+from pentad.metrics._core._functional import value_of
 from pentad.metrics._core._inputs import Data
 from pentad.metrics._core._undefined import undefined
-from pentad.metrics._regression._correlation import PearsonCorrCoef, SpearmanCorrCoef
+from pentad.metrics._regression._correlation import SpearmanCorrCoef
 from pentad.metrics._statistics import _sparse
-from pentad.metrics._statistics._moments import Moments
 from pentad.metrics._statistics._sorting import run_starts
 
 Alternative = Literal["two-sided", "less", "greater"]
-
-
-class ConcordanceCorrCoef(PearsonCorrCoef):
-    """Lin's `2 cov / (var(preds) + var(target) + (the means' gap)^2)`. See `PearsonCorrCoef`.
-
-    Examples:
-        >>> from pentad.metrics import ConcordanceCorrCoef
-        >>> ConcordanceCorrCoef()([1.0, 3.0], [3.0, 5.0])
-        tensor(0.3333)
-    """
-
-    def _from_moments(self, moments: Moments) -> Any:
-        if not moments.weight.any():
-            return self._without_samples()
-        gap = (moments.x_origin - moments.y_origin) + (moments.x_offset - moments.y_offset)
-        # TorchMetrics' variances divide by one less than the samples.
-        below = moments.xx + moments.yy + (moments.weight - self._like_torchmetrics) * gap**2
-        if not below.all():
-            below = np.where(below > 0, below, undefined(self.name, "both are the same constant"))
-        values = 2 * moments.xy / below
-        return values if len(values) > 1 else values[0]
 
 
 def _inversions(ranks: Any, weight: Any) -> float:
@@ -131,19 +108,6 @@ class KendallRankCorrCoef(SpearmanCorrCoef):
     def _without_samples(self) -> Any:
         nan = super()._without_samples()
         return (nan, nan) if self._test else nan
-
-
-def concordance_corrcoef(
-    preds: Data,
-    target: Data,
-    num_outputs: int = 1,
-    *,
-    weight: Data | None = None,
-    validate: bool = True,
-) -> Tensor:
-    """`ConcordanceCorrCoef` of one batch."""
-    metric = ConcordanceCorrCoef(num_outputs, validate=validate)
-    return tensor_of(metric, preds=preds, target=target, weight=weight)
 
 
 def kendall_rank_corrcoef(
