@@ -20,7 +20,7 @@ def every(step, index, name):
     return index % step == 0 or any(part in name for part in SUSPECTS)
 
 
-@pytest.mark.parametrize(("ranks", "step", "samples"), [(2, 8, 2), deep(3, 1, 3)])
+@pytest.mark.parametrize(("ranks", "step", "samples"), [(2, 16, 2), deep(3, 1, 3)])
 def test_no_operator_is_wrong_and_only_resizing_is_refused(ranks, step, samples):
     # On new ranks, since importing the samples changes torch's global settings.
     for verdicts in pl.launch(sweep, ranks, partial(every, step), samples):

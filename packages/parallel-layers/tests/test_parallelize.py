@@ -77,6 +77,7 @@ def test_other_families_and_a_model_that_is_not_recognised(turn):
 
 
 @needs_transformers
+@pytest.mark.deep  # by default, the test of attention weights below runs it
 def test_eager_attention():
     run(FOUR[0], check_transformers, MAIN, {"attn_implementation": "eager"})
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.architectures import ARCHITECTURES, MIXTURES, build
-from support.jobs import JOBS, measure_job, plan_for_job
+from support.jobs import JOBS, measure_job, measured, plan_for_job, planned
 from support.oracle import deep
 from support.processes import on_processes
 from torch import nn
@@ -20,13 +20,20 @@ WEIGHTS = BLOCKS * 2 * WIDTH * HIDDEN
 SIZES = {"batch_size": 8, "seq_len": TOKENS}
 
 
-@pytest.mark.parametrize("label", [n if n == "tensor 2, FSDP 4" else deep(n) for n in JOBS])
+@pytest.mark.parametrize("label", [deep(label) for label in JOBS])
 def test_planned_memory_is_within_a_tenth_of_a_real_run(label, transformers):
     estimate, results = plan_for_job(label), on_processes(8, measure_job, label)
     peak, sent = map(max, zip(*results, strict=True))
     assert estimate.peak_memory == pytest.approx(peak, rel=0.1)
     if estimate.tensor_parallel == 8:  # all that is sent is then the grid's, which counts it
         assert estimate.bytes_sent == pytest.approx(sent, rel=0.1)
+
+
+def test_planned_memory_is_within_a_tenth_of_a_run_on_two_ranks(transformers):
+    job = "Llama", (1, 1, 2)
+    peak, sent = map(max, zip(*on_processes(2, measured, *job), strict=True))
+    estimate = planned(*job)
+    assert (estimate.peak_memory, estimate.bytes_sent) == pytest.approx((peak, sent), rel=0.1)
 
 
 def mlps():

@@ -176,7 +176,7 @@ def replicated(mode, ranks, fsdp, parallelized=False):
     [
         ("1d", 2, True, False),
         ("1d", 2, True, True),
-        ("2d", 4, True, False),
+        deep("2d", 4, True, False),
         ("3d", 2, False, False),
         deep("3d", 4, False, False),
     ],
