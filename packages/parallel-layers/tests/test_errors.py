@@ -128,8 +128,3 @@ def default_shapes():
 def test_a_grid_takes_the_whole_world_in_its_most_even_shape():
     assert on_processes(8, default_shapes)[0] == [(8,), (2, 4), (2, 2, 2), (2, 2, 2)]
     assert on_processes(3, default_shapes)[0] == [(3,), (1, 3), (1, 1, 3), (1, 3, 1)]
-
-
-def test_logits_that_were_transposed_for_torchs_loss_get_a_warning():
-    with pytest.warns(UserWarning, match="leave the transpose out"):
-        pl.CrossEntropyLoss()(ones(1, 2, 2).transpose(1, 2), labels([[0, 1]]))

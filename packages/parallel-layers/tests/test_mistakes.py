@@ -12,6 +12,7 @@ from support.existing_models import inputs_for, needs_transformers, perturbed, t
 from support.oracle import F64, Setup, close, randint, randn
 from support.processes import on_processes
 from torch import nn
+from torch.autograd import forward_ad
 
 import pentad.parallel_layers as pl
 
@@ -103,6 +104,36 @@ def change_sequential():
 
 def test_a_change_to_a_sequential_takes_effect():
     on_processes(2, change_sequential)
+
+
+def add_unseeded_values():
+    grid, rank = PAIR.grid(), dist.get_rank()
+    dense, model = mlp(), pl.parallelize(mlp(), grid)
+    model.append(head := nn.Linear(3, 2, bias=False, **F64))
+    head.weight.data = randn(2, 3, seed=rank)
+    with pytest.raises(ValueError, match="different values to a new module's parameters"):
+        model(randn(5, 4))
+    head.weight.data = randn(2, 3)
+    with pytest.raises(ValueError, match=r"different values to the \.data"):
+        model[0].weight.data = randn(7, 4, seed=rank)  # as resize_token_embeddings does
+    close(model(randn(5, 4)), head(dense(randn(5, 4))))
+
+
+def test_values_that_are_added_after_parallelize_must_be_the_same_on_all_ranks():
+    on_processes(2, add_unseeded_values)
+
+
+def transform_a_model():
+    x = randn(3, 4)
+    for model in (pl.parallelize(mlp(), PAIR.grid()), pl.Dropout(grid=PAIR.grid())):
+        with pytest.raises(RuntimeError, match=r"torch\.func.*mode None"):
+            torch.func.vmap(model)(x)
+        with forward_ad.dual_level(), pytest.raises(RuntimeError, match="forward-mode"):
+            model(forward_ad.make_dual(x, x))
+
+
+def test_function_transforms_are_refused():
+    on_processes(2, transform_a_model)
 
 
 def change_activation(name, path, attribute):

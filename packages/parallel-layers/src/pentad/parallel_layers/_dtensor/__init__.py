@@ -1,6 +1,7 @@
 """The boundary with DTensor: activations and parameters to local shards and back."""
 
 from ._converter import DTensorConverter, converter_of, gather
+from ._optimizers import watch_optimizers
 from ._parameters import (
     accept_whole_tensors,
     assign,
@@ -14,13 +15,14 @@ from ._parameters import (
 )
 from ._placements import layout_of
 from ._replace import replace_tensors
-from ._tensor import GridTensor, ViewOf, user_attributes
+from ._tensor import GridTensor, ViewOf, Writes, user_attributes
 from ._torch_function import is_metadata, name_of
 
 __all__ = [
     "DTensorConverter",
     "GridTensor",
     "ViewOf",
+    "Writes",
     "accept_whole_tensors",
     "assign",
     "converter_of",
@@ -37,4 +39,5 @@ __all__ = [
     "replace_tensors",
     "stored_layout",
     "user_attributes",
+    "watch_optimizers",
 ]

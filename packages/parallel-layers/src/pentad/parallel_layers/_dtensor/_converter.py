@@ -42,9 +42,7 @@ class DTensorConverter:
         self.mesh = mesh
         self.transport = transport
         if mesh is not None:
-            never_trace(
-                GridTensor
-            )  # which would take it for torch's DTensor, and use torch's rules
+            never_trace(GridTensor)  # dynamo would take it for torch's DTensor
         if check_inputs and mesh is not None and mesh.size() > 1:
             self.inputs = InputCheck(enabled=True)
 

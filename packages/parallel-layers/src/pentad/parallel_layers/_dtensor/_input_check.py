@@ -39,10 +39,16 @@ class InputCheck:
             self._settle(what)
             self._compare(transport, what, list(_plain_tensors(inputs)))
 
+    def once(self, transport: Transport, what: str, inputs: object) -> None:
+        """The same, if there are any, for a call that may have no next: it waits for a GPU."""
+        if self._enabled and next(_plain_tensors(inputs), None) is not None:
+            self.always(transport, what, inputs)
+            self._settle(what)
+
     def sometimes(
         self, transport: Transport, what: str, inputs: object, calls: Counter[Hashable]
     ) -> None:
-        """The same on calls 1, 2, 4 ... 64 and every 64th, of training and evaluation each."""
+        """Compare on calls 1, 2, 4 ... 64 and every 64th, of training and evaluation each."""
         if not self._enabled or in_backward() or not (tensors := list(_plain_tensors(inputs))):
             return
         key = what, torch.is_grad_enabled()

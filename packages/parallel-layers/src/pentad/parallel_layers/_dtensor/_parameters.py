@@ -75,11 +75,13 @@ def accept_whole_tensors(
             continue
         if value.shape == parameter.shape:  # otherwise torch reports the mismatch
             with torch.no_grad():
-                state_dict[prefix + name] = laid_out_like(parameter, _usable(parameter, value))
+                state_dict[prefix + name] = laid_out_like(
+                    parameter, checked_shard(parameter, value)
+                )
 
 
-def _usable(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
-    """Raise on every rank if any of them was given the shard that another rank saved."""
+def checked_shard(parameter: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
+    """Return `value`, or raise on every rank if any was given the shard that another rank saved."""
     if isinstance(value, GridTensor) or not isinstance(value, DTensor):
         return value
     if not is_sharded(value):

@@ -47,6 +47,7 @@ def _laid_out_like(tensor: GridTensor, value: torch.Tensor) -> GridTensor:
 
 
 def _set_data(_: object, tensor: GridTensor, value: torch.Tensor) -> None:
+    tensor.converter.inputs.once(tensor.converter.transport, "the .data of a DTensor", value)
     # Like torch, this takes other memory and leaves the old as it is, for whoever holds it.
     new = _laid_out_like(tensor, value)
     become(tensor, new)

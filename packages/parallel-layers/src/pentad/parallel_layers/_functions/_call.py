@@ -38,6 +38,25 @@ def map_tensors(change: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return getattr(type(value), "_make", type(value))(items)
 
 
+def dimensions(dim: Any, ndim: int) -> tuple[int, ...] | None:
+    """One or several dimensions, counted from the front; None if they are not valid."""
+    dims = dim if isinstance(dim, list | tuple) else [dim]
+    if not dims or not all(type(each) is int and -ndim <= each < ndim for each in dims):
+        return None
+    return tuple(each % ndim for each in dims)
+
+
+def broadcast_shape(shapes: Sequence[Sequence[int]]) -> list[int] | None:
+    """The shape that these broadcast to; None if they do not, which torch is left to report."""
+    sizes = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for dim, size in enumerate(shape, len(sizes) - len(shape)):
+            if size != 1 and sizes[dim] not in (1, size):
+                return None
+            sizes[dim] = sizes[dim] if size == 1 else size
+    return sizes
+
+
 @lru_cache(maxsize=4096)
 def torch_name(func: Callable[..., Any]) -> str:
     """The name of one of torch's functions. Those of others keep their module in front."""

@@ -12,7 +12,7 @@ from .._ops import LocalShard, broadcast_to, redistribute, share_generators
 from .._sharding import DimSharding, Layout, axes_of, replicated, shape_of
 from .._torch_compat import disable_torch_function, local_tensor, spec_of
 from ._aliasing import store, written
-from ._call import Call, map_tensors, torch_name, written_by
+from ._call import Call, broadcast_shape, map_tensors, torch_name, written_by
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow and or xor lshift rshift"
 _FUNCTIONS = """
@@ -189,11 +189,11 @@ def dropout(call: Call) -> Any:
 
 
 def _empty_whole(tensor: torch.Tensor) -> torch.Tensor:
-    strides = torch.empty_like(meta_twin(tensor)).stride()
+    strides = torch.empty_like(meta_like(tensor)).stride()
     return local_data(tensor).new_empty_strided(tensor.shape, strides)
 
 
-def meta_twin(tensor: torch.Tensor) -> torch.Tensor:
+def meta_like(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor without memory that has the whole shape and strides of `tensor`."""
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
@@ -201,14 +201,9 @@ def meta_twin(tensor: torch.Tensor) -> torch.Tensor:
 def _common_layout(call: Call, leaders: Sequence[torch.Tensor], trailing: int = 0) -> Layout | None:
     """The layout of the broadcast shape, less `trailing` dimensions, that moves the least."""
     shapes = [tensor.shape[: tensor.ndim - trailing] for tensor in call.tensors]
-    if any(tensor.layout != torch.strided for tensor in call.tensors):
+    sizes = broadcast_shape(shapes)
+    if sizes is None or any(tensor.layout != torch.strided for tensor in call.tensors):
         return None
-    sizes: list[int] = [1] * max(map(len, shapes))
-    for shape in shapes:
-        for dim, size in enumerate(shape, len(sizes) - len(shape)):
-            if size != 1 and sizes[dim] not in (1, size):
-                return None  # torch names the mismatch
-            sizes[dim] = sizes[dim] if size == 1 else size
     best, most = None, (0, 0)
     for tensor in leaders:
         if (layout := call.layout(tensor)) is not None:
@@ -231,4 +226,4 @@ def _result_strides(
     first = next((tensor for tensor in operands if tensor.shape == tuple(shape)), None)
     if first is None or (first.is_contiguous() and memory_format == torch.preserve_format):
         return None
-    return torch.empty_like(meta_twin(first), memory_format=memory_format).stride()
+    return torch.empty_like(meta_like(first), memory_format=memory_format).stride()

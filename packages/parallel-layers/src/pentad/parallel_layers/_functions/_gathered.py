@@ -1,6 +1,7 @@
 """The general case: all-gather the operands, and call the function on the whole tensors."""
 
 import copy
+import itertools
 from functools import lru_cache
 from typing import Any
 
@@ -60,7 +61,7 @@ def run_gathered(call: Call) -> Any:
 
     same = {id(whole): originals[key] for key, whole in wholes.items()}
     memory = {storage_id(whole): originals[key] for key, whole in reversed(wholes.items())}
-    indices = iter(range(1 << 62))
+    indices = itertools.count()
 
     def wrap(output: torch.Tensor) -> torch.Tensor:
         index = next(indices)

@@ -15,7 +15,7 @@ from .._ops import (
 )
 from .._sharding import Axes, DimSharding, Layout, axes_of
 from .._transport import Transport
-from ._call import Call, map_tensors
+from ._call import Call, dimensions, map_tensors
 
 _PLAIN = "input", "dim", "keepdim", "dtype"
 _MOMENT = "input", "dim", "unbiased", "keepdim", "correction"
@@ -141,9 +141,4 @@ def _result_dtype(call: Call, local: torch.Tensor) -> torch.dtype:
 
 
 def _dimensions(dim: Any, ndim: int) -> tuple[int, ...] | None:
-    if dim is None:
-        return tuple(range(ndim))
-    dims = dim if isinstance(dim, list | tuple) else [dim]
-    if not dims or not all(type(each) is int and -ndim <= each < ndim for each in dims):
-        return None
-    return tuple(each % ndim for each in dims)
+    return tuple(range(ndim)) if dim is None else dimensions(dim, ndim)

@@ -11,7 +11,7 @@ from .._sharding import DimSharding, Layout, replicated
 from .._torch_compat import storage_id
 from ._aliasing import become, link
 from ._call import Call, map_tensors, tensors_in
-from ._elementwise import meta_twin
+from ._elementwise import meta_like
 
 SELECTIONS = {
     *("T", "mT", "t", "transpose", "swapaxes", "swapdims", "permute", "movedim", "moveaxis"),
@@ -32,7 +32,7 @@ def select(call: Call) -> Any:
     layout = call.layout(x)
     if layout is None or len(call.tensors) > 1 or not _basic_index(call):
         return NotImplemented
-    twins = list(tensors_in(call.run({id(x): meta_twin(x)})))
+    twins = list(tensors_in(call.run({id(x): meta_like(x)})))
     marks = {max(x.shape) + 2 + dim: own for dim, own in enumerate(layout) if own.axes}
     shape = [max(x.shape) + 2 + dim if own.axes else own.size for dim, own in enumerate(layout)]
     try:
@@ -66,7 +66,7 @@ def reshape(call: Call) -> Any:
     layout = call.layout(x)
     if layout is None or not x.numel():
         return NotImplemented
-    twins = {id(tensor): meta_twin(tensor) for tensor in call.tensors}
+    twins = {id(tensor): meta_like(tensor) for tensor in call.tensors}
     twin = call.run(twins)
     if twin is twins[id(x)]:
         return x

@@ -9,9 +9,9 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from .. import _checks
-from .._dtensor import DTensorConverter
-from .._pickle_aliases import read_old_grid
+from .._dtensor import DTensorConverter, watch_optimizers
 from .._ops import redistribute
+from .._pickle_aliases import read_old_grid
 from .._rng import RNGTracker, draw_seed
 from .._sharding import Mode, check_mode
 from .._torch_compat import root_mesh
@@ -81,6 +81,7 @@ class Grid:
             connect(ranks_of(mesh), "torch").check_same([options], "grids")
             mesh = mesh_for(mode, mesh, depth)
             connection = connect(mesh, transport)
+            watch_optimizers()
         elif mesh is not None:
             raise ValueError("mesh was given, but mode=None is one process; choose a mode")
         self._context = GridContext(

@@ -7,10 +7,12 @@ import torch
 from .. import _checks
 from .._grid import Grid
 from .._initializers import Initializer
-from .._ops import LocalShard, apply_rope, attend, broadcast_to, rope_angles, sharded_matmul
+from .._ops import LocalShard, apply_rope, attend, broadcast_to, rope_angles
+from .._sharding import DimSharding
 from ._base import Device, Layer, collective
 from ._dropout import Dropout
 from ._linear import BIAS_INITIALIZER, WEIGHT_INITIALIZER, Linear
+from ._sublayers import call_on_shard, must_be_called, project
 
 
 class Attention(Layer):
@@ -100,21 +102,16 @@ class Attention(Layer):
             positions: For RoPE; broadcasts to `[..., sequence]`. By default 0, 1, 2...
         """
         self._check_inputs(x, mask, positions)
-        mode, transport, converter = (
-            self._context.mode,
-            self._context.transport,
-            self._context.converter,
-        )
+        context = self._context
+        mode, transport, converter = context.mode, context.transport, context.converter
         inputs = self._local(x)
         if x.ndim == 2:  # a batch of one, so that the sequence is not sharded in its place
             inputs = inputs.with_batch()
         group, size, length = self.num_heads // self.num_kv_heads, self.head_dim, x.shape[-2]
-        projections = (
-            self.query._projection(group * size),
-            self.key._projection(size),
-            self.value._projection(size),
-        )
-        projected = sharded_matmul(mode, transport, "column", inputs, projections)
+        queries = DimSharding(self.num_heads * size, unit=group * size)
+        keys = DimSharding(self.num_kv_heads * size, unit=size)
+        columns = self.query, self.key, self.value
+        projected = project(context, "column", inputs, columns, (queries, keys, keys))
         query, key, value = (
             local.unflatten(-1, (local.shape[-1] // size, size)).transpose(-3, -2)
             for local, _ in projected
@@ -132,14 +129,18 @@ class Attention(Layer):
         if mask is not None:
             mask = torch.atleast_2d(broadcast_to(transport, converter.to_local(mask), scores))
 
-        def drop(weights: torch.Tensor) -> torch.Tensor:
-            return self.dropout._drop(LocalShard(weights, scores)).local
+        called = must_be_called(self.dropout, Dropout)
 
-        mixed = attend(query, key, value, mask, self.causal, drop if self.dropout._active else None)
+        def drop(weights: torch.Tensor) -> torch.Tensor:
+            shard = LocalShard(weights, scores)
+            if called:
+                return call_on_shard(context, self.dropout, shard, scores).local
+            return self.dropout._drop(shard).local
+
+        drops = called or self.dropout._active
+        mixed = attend(query, key, value, mask, self.causal, drop if drops else None)
         merged = LocalShard(mixed.transpose(-3, -2).flatten(-2), projected[0].layout)
-        (y,) = sharded_matmul(
-            mode, transport, "row", merged, [self.output._projection()], group * size
-        )
+        (y,) = project(context, "row", merged, [self.output], [DimSharding(self.dim)], queries.unit)
         return self._output(y.without_batch() if x.ndim == 2 else y, self.gather_output)
 
     def extra_repr(self) -> str:

@@ -18,7 +18,7 @@ from .._dtensor import (
 )
 from .._grid import Grid, GridContext, context_of, resolve_grid
 from .._initializers import Initializer, fill
-from .._ops import LocalShard, redistribute
+from .._ops import LocalShard, redistribute, refuse_transforms
 from .._sharding import DimSharding, Layout, axes_of, dtensor_compatible
 from .._torch_compat import eager, outside_selective_checkpointing, own_buffers, own_parameters
 
@@ -145,6 +145,7 @@ def collective(forward: _Forward) -> _Forward:
     @outside_selective_checkpointing
     def on_grid(layer: Layer, converter: DTensorConverter, args: Any, kwargs: Any) -> Any:
         layer._context.consistency.verify()
+        refuse_transforms(converter.transport)
         calls = vars(layer).setdefault("_calls", Counter())
         what = f"{type(layer).__name__} in {'training' if layer.training else 'evaluation'}"
         converter.inputs.sometimes(converter.transport, what, (args, kwargs), calls)

@@ -1,7 +1,6 @@
 """Cross entropy and accuracy, on logits that stay where they are."""
 
 import math
-import warnings
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -24,6 +23,8 @@ from ._base import Layer, collective
 class _Score(Layer):
     """Compares logits `[..., classes]` with labels `[...]`."""
 
+    _class_axis_is_known = False
+
     def __init__(self, ignore_index: int, grid: Grid | None) -> None:
         super().__init__(resolve_grid(grid) or Grid(seed=0))
         self.ignore_index = _checks.integer("ignore_index", ignore_index)
@@ -38,17 +39,34 @@ class _Score(Layer):
             raise TypeError(f"logits is {logits.dtype}; pass floating-point scores")
         if logits.ndim == 0 or logits.shape[-1] == 0:
             raise ValueError(f"logits has shape {list(logits.shape)}; pass [..., classes]")
-        if logits.ndim > 2 and logits.shape[1] == logits.shape[-1] > logits.stride(1) == 1:
-            warnings.warn(
-                f"logits of shape {list(logits.shape)} were transposed, as for torch's loss, but "
-                "here classes lie on the last axis: leave the transpose out",
-                stacklevel=2,
-            )
+        if logits.ndim > 2 and not self._class_axis_is_known:
+            self._check_class_axis(logits, target)
         self._context.consistency.verify()
         converter = self._context.converter
         if isinstance(logits, DTensor) and logits.device_mesh != converter.mesh:
             converter = converter_of(logits)
         return converter, converter.to_local(logits)
+
+    def _check_class_axis(self, logits: torch.Tensor, target: torch.Tensor) -> None:
+        """Refuse torch's `[batch, classes, ...]` where the target's shape would not show it."""
+        if target.is_floating_point():
+            if target.is_meta or target.shape != logits.shape or torch.compiler.is_compiling():
+                return
+            if _sums_to_one(target, 1) and not _sums_to_one(target, -1):
+                raise ValueError(
+                    f"target of shape {list(target.shape)} sums to 1 along axis 1, as for torch's "
+                    "loss, but here classes lie on the last axis; pass logits.movedim(1, -1) and "
+                    "target.movedim(1, -1)"
+                )
+        elif target.shape == logits.shape[:-1] and logits.shape[1] > logits.stride(1) == 1:
+            if len(set(logits.shape[1:])) == 1:
+                raise ValueError(
+                    f"logits of shape {list(logits.shape)} were transposed, and the labels fit "
+                    "either axis. Here classes lie on the last axis: leave out a transpose that "
+                    "was meant for torch's loss, or else pass logits.contiguous()"
+                )
+            # This caller transposes the classes to the end, and may well have a square batch later.
+            self._class_axis_is_known = True
 
     def _labels(
         self, converter: DTensorConverter, logits: torch.Tensor, target: torch.Tensor
@@ -66,6 +84,12 @@ class _Score(Layer):
         counted = labels.masked_fill(labels == self.ignore_index, 0)
         _checks.indices("target", counted, "the number of classes", logits.shape[-1])
         return labels
+
+
+def _sums_to_one(target: torch.Tensor, dim: int) -> bool:
+    """Whether it holds probabilities along `dim`, with zeros for tokens that do not count."""
+    sums = target.detach().sum(dim)
+    return bool((sums * (sums - 1)).abs().lt(0.02).all())
 
 
 class CrossEntropyLoss(_Score):
@@ -128,9 +152,8 @@ class CrossEntropyLoss(_Score):
             if self.ignore_index >= 0:
                 raise ValueError(f"ignore_index={self.ignore_index} needs labels as the target")
             q = redistribute(transport, converter.to_local(target), layout).local.to(dtype)
-            partial = -(log_p * ((1 - smoothing) * q + smoothing / classes.size) * own_weight).sum(
-                -1
-            )
+            q = (1 - smoothing) * q + smoothing / classes.size
+            partial = -(log_p * q * own_weight).sum(-1)
             count = math.prod(logits.shape[:-1])
         else:
             labels = self._labels(converter, logits, target)

@@ -9,9 +9,11 @@ import torch.nn.functional as F
 from .. import _checks
 from .._grid import Grid
 from .._initializers import Initializer
-from .._ops import LocalShard, sharded_matmul
+from .._ops import LocalShard
+from .._sharding import DimSharding
 from ._base import Device, Layer, collective
 from ._linear import BIAS_INITIALIZER, WEIGHT_INITIALIZER, Linear
+from ._sublayers import project
 
 ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
     "gelu": F.gelu,
@@ -79,15 +81,14 @@ class MLP(Layer):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         """Return a tensor of the same shape."""
         _checks.features(x, "dim", self.dim)
-        mode, transport = self._context.mode, self._context.transport
-        projections = [layer._projection() for layer in (self.gate, self.up) if layer is not None]
-        first, *rest = sharded_matmul(mode, transport, "column", self._local(x), projections)
+        columns = [layer for layer in (self.gate, self.up) if layer is not None]
+        outputs = [DimSharding(self.hidden_dim)] * len(columns)
+        first, *rest = project(self._context, "column", self._local(x), columns, outputs)
         hidden = ACTIVATIONS[self.activation](first.local)
         if rest:
             hidden = hidden * rest[0].local
-        (y,) = sharded_matmul(
-            mode, transport, "row", LocalShard(hidden, first.layout), [self.down._projection()]
-        )
+        shard = LocalShard(hidden, first.layout)
+        (y,) = project(self._context, "row", shard, [self.down], [DimSharding(self.dim)])
         return self._output(y, self.gather_output)
 
     def extra_repr(self) -> str:

@@ -9,6 +9,7 @@ from ._collectives import (
     broadcast_to,
     first_order,
     redistribute,
+    refuse_transforms,
     start_redistribute,
 )
 from ._cross_entropy import local_nll, log_softmax
@@ -37,6 +38,7 @@ __all__ = [
     "local_nll",
     "log_softmax",
     "redistribute",
+    "refuse_transforms",
     "rope_angles",
     "same_gradient",
     "sharded_embedding",

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from .._sharding import Axes, DimSharding, Layout, route, shape_of
-from .._torch_compat import outside_selective_checkpointing
+from .._torch_compat import in_function_transform, outside_selective_checkpointing
 from .._transport import Receive, Send, Transport
 
 Pending = Callable[[], torch.Tensor]
@@ -32,6 +32,15 @@ def first_order(backward: Callable[..., _T]) -> Callable[..., _T]:
         return backward(*arguments)
 
     return checked
+
+
+def refuse_transforms(transport: Transport) -> None:
+    """Refuse `torch.func` and forward-mode differentiation, which collectives do not follow."""
+    if in_function_transform() and max(transport.position.shape, default=1) > 1:
+        raise RuntimeError(
+            "a model on a grid cannot run under torch.func's transforms or forward-mode "
+            "differentiation; use backward() or torch.autograd.grad, or mode None"
+        )
 
 
 class LocalShard(NamedTuple):

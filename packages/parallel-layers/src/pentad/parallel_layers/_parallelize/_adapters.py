@@ -1,7 +1,7 @@
 """Shards the adapters that PEFT adds to a model after `parallelize`.
 
 That must happen as they are added, since an optimizer will hold their parameters by the time that
-the model is next called.
+the model is next called. Other new modules stay plain, and that call compares their values.
 """
 
 from functools import cache
@@ -32,6 +32,8 @@ def _on_registration(parent: nn.Module, name: str, child: nn.Module | None) -> N
     if child is None:
         return
     holder = forward_of(parent)
+    if holder is not None and holder.runtime.grid.world_size > 1:
+        holder.runtime.added += (child,)
     if holder is not None and holder.adapts is not None and not runtime_of(child):
         plan = ShardingPlan()
         _plan_adapter(plan, *holder.adapts, child)

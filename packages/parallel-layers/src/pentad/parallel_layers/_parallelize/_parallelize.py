@@ -81,13 +81,9 @@ def parallelize(
         context.consistency.note(
             f"{name} of shape {list(tensor.shape)} in {tensor.dtype}{' on meta' * tensor.is_meta}"
         )
-    context.consistency.note(
-        *(
-            f"{name} as {plan.roles[m].style}"
-            for name, m in model.named_modules()
-            if m in plan.roles
-        )
-    )
+    for name, module in model.named_modules():
+        if module in plan.roles:
+            context.consistency.note(f"{name} as {plan.roles[module].style}")
     context.consistency.verify()
 
     install(Runtime(grid, gather_logits), model, plan)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from .._grid import Grid, context_of
-from .._ops import redistribute, share_generators
+from .._ops import redistribute, refuse_transforms, share_generators
 from .._propagation import Scope, ShardedValue, shard_of, whole
 from .._rng import seeded
 from .._torch_compat import disable_torch_function, in_backward, tree_leaves, tree_map_only
@@ -23,10 +23,12 @@ class Runtime:
         operators: Is set while any of the modules runs.
         gather_logits: As for `parallelize`.
         classes: The size of the logits' last axis, once the running pass has made them.
+        added: The modules that were put into the model since its last pass.
     """
 
     gather_logits = True
     classes: int | None = None
+    added: tuple[nn.Module, ...] = ()
 
     def __init__(self, grid: Grid, gather_logits: bool) -> None:
         self.grid, self.gather_logits, self.scope = grid, gather_logits, Scope(grid)
@@ -41,6 +43,11 @@ class Runtime:
         """Surround the outermost call, which under activation checkpointing may be a block's."""
         context, scope = context_of(self.grid), self.scope
         context.consistency.verify()
+        refuse_transforms(context.transport)
+        if self.added:
+            values = [list(each.parameters()) for each in self.added]
+            context.converter.inputs.once(context.transport, "a new module's parameters", values)
+            self.added = ()
         context.converter.inputs.always(context.transport, type(module).__name__, inputs)
         key = context.rng.forward_key(self._stream) if module.training else None
         if self.grid.world_size > 1 and not in_backward():

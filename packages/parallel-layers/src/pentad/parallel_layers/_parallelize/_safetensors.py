@@ -30,7 +30,6 @@ class Weights:
     """The tensors in a file, an index or a folder, by the names that `model` has for them."""
 
     def __init__(self, path: Path, model: nn.Module, strict: bool) -> None:
-        self._path = path
         self._sources: dict[str, dict[tuple[int, ...], _Source]] = {}
         state = model.state_dict(keep_vars=True)
         state = {name: value for name, value in state.items() if isinstance(value, torch.Tensor)}

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import _checks
+from ._fake_model import blocks_of, model_from
 from ._job_costs import Parallelism, Precision, Stage, weights_of
 from ._trace import trace_step
-from ._twin import blocks_of, model_from
 
 # The tensors of a parameter's size that each optimizer keeps.
 OPTIMIZER_STATES = {"adamw": 2, "adam": 2, "momentum": 1, "sgd": 0}

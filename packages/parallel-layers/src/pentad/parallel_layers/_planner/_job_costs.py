@@ -9,8 +9,8 @@ from torch import nn
 
 from .._parallelize import sharding_plan
 from .._sharding import MeshPosition, Mode, replicated
+from ._fake_model import blocks_of
 from ._trace import Split, StepTrace
-from ._twin import blocks_of
 
 
 class Parallelism(NamedTuple):

@@ -34,7 +34,7 @@ from .._torch_compat import (
     running_node_number,
     storage_id,
 )
-from ._twin import balanced_experts, blocks_of, fake_copy, one_example, telltale_batch
+from ._fake_model import balanced_experts, blocks_of, fake_copy, one_example, prime_batch_size
 
 # Positions and masks up to this many elements are computed, since models branch on their values.
 _REAL_ELEMENTS = 1 << 22
@@ -98,7 +98,7 @@ def trace_step(
     stored = torch.float32 if autocast else dtype
     twin = fake_copy(model, stored, fake_mode)
     example = one_example(twin, seq_len, inputs)
-    recorder = _Recorder(twin, fake_mode, telltale_batch(twin, example), checkpointing)
+    recorder = _Recorder(twin, fake_mode, prime_batch_size(twin, example), checkpointing)
     batch = {
         name: (value.to(stored) if value.is_floating_point() else value)
         .cpu()

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from .._functions import map_tensors, tensors_in, torch_name
+from .._functions import broadcast_shape, map_tensors, tensors_in, torch_name
 from .._ops import LocalShard
-from .._sharding import DimSharding, Layout, axes_of, replicated
+from .._sharding import DimSharding, Layout, axes_of, replicated, shape_of
 from ._scope import Scope
 from ._value import ShardedValue, aligned, wrap
 
@@ -63,23 +63,11 @@ def resized(layout: Layout, shape: Sequence[int]) -> Layout:
 def broadcast_layout(layouts: Iterable[Layout]) -> Layout | None:
     """The layout of a broadcast, after the most sharded operand; None if that is not sharded."""
     layouts = list(layouts)
-    sizes = [1] * max(map(len, layouts))
-    for layout in layouts:
-        for dim, own in enumerate(layout, len(sizes) - len(layout)):
-            if own.size != 1 and sizes[dim] not in (1, own.size):
-                return None  # torch names the mismatch
-            sizes[dim] = sizes[dim] if own.size == 1 else own.size
+    if (sizes := broadcast_shape([shape_of(layout) for layout in layouts])) is None:
+        return None
     options = []
     for layout in layouts:
         padded = zip((*replicated(sizes[: len(sizes) - len(layout)]), *layout), sizes, strict=True)
         options.append(tuple(own if own.size == n else DimSharding(n) for own, n in padded))
     best = max(options, key=lambda layout: len(axes_of(layout)))
     return best if axes_of(best) else None
-
-
-def dimensions(dim: Any, ndim: int) -> tuple[int, ...] | None:
-    """One or several dimensions, counted from the front; None if they are not valid."""
-    dims = dim if isinstance(dim, list | tuple) else [dim]
-    if not dims or not all(type(each) is int and -ndim <= each < ndim for each in dims):
-        return None
-    return tuple(each % ndim for each in dims)

@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 
 from .. import _checks
-from .._functions import map_tensors
+from .._functions import dimensions, map_tensors
 from .._ops import LocalShard, ShardedNorm, all_reduce_forward, local_nll, log_softmax, redistribute
 from .._sharding import DimSharding, axes_of
-from ._call import Call, dimensions, layout_of, resized
+from ._call import Call, layout_of, resized
 from ._value import shard_of
 
 # Each function's arguments. It runs on the shards where the dimensions in `dim` are whole.

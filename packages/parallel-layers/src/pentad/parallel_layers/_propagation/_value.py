@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._dtensor import Writes
 from .._ops import LocalShard, first_order, redistribute, start_redistribute
 from .._sharding import DimSharding, Layout, axes_of, replicated, shape_of
 from .._torch_compat import disable_torch_function, tensor_without_memory
@@ -25,11 +26,6 @@ class _Origin(NamedTuple):
     copy: LocalShard
 
 
-@dataclass(slots=True)
-class _Writes:
-    count: int = 0
-
-
 @dataclass(slots=True, eq=False)
 class Memory:
     """What a value shares with its views.
@@ -38,7 +34,7 @@ class Memory:
     write to either reaches the other, as it would on one process.
     """
 
-    writes: _Writes = field(default_factory=_Writes)
+    writes: Writes = field(default_factory=Writes)
     origin: _Origin | None = None
     seen: int = 0
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from .._functions import dimensions
 from .._ops import LocalShard, redistribute
 from .._sharding import (
     DimSharding,
@@ -17,7 +18,7 @@ from .._sharding import (
     sectioned,
     sliced,
 )
-from ._call import Call, dimensions, layout_of, resized
+from ._call import Call, layout_of, resized
 from ._pointwise import elementwise
 from ._value import ShardedValue, in_layout, shard_of, wrap
 

@@ -213,11 +213,11 @@ def mesh_shape(mode: str, world_size: int, depth: int | None = None) -> tuple[in
     return depth, *_most_even(world_size // depth, 2)
 
 
-def _most_even(number: int, projections: int) -> tuple[int, ...]:
-    if projections == 1:
+def _most_even(number: int, factors: int) -> tuple[int, ...]:
+    if factors == 1:
         return (number,)
     options = (
-        tuple(sorted((first, *_most_even(number // first, projections - 1))))
+        tuple(sorted((first, *_most_even(number // first, factors - 1))))
         for first in range(1, math.isqrt(number) + 1)
         if number % first == 0
     )

@@ -115,7 +115,7 @@ def one_example(model: Any, seq_len: int, inputs: Any) -> dict[Any, torch.Tensor
     )
 
 
-def telltale_batch(model: nn.Module, example: Mapping[Any, torch.Tensor]) -> int:
+def prime_batch_size(model: nn.Module, example: Mapping[Any, torch.Tensor]) -> int:
     """A prime that divides no other size, so that it shows which tensors grow with the batch."""
     tensors = (*model.parameters(), *model.buffers(), *example.values())
     sizes = {size + near for t in tensors for size in t.shape for near in (-1, 0, 1)} - {0}
