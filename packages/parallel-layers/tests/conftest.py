@@ -14,7 +14,7 @@ def _ranks(request):
     wanted = any("transformers" in item.fixturenames for item in request.session.items)
     # Transformers may start CUDA when it is imported, and a fork could then not use it.
     if wanted and not torch.cuda.device_count():
-        preload(["transformers.models.llama.modeling_llama"])
+        preload(["transformers.models.llama.modeling_llama", "transformers.trainer"])
     yield
     stop_processes()
 

@@ -36,9 +36,9 @@ def on(transport, setups):
 @pytest.mark.parametrize(
     "setup",
     [
-        *on("torch", [*EVERY_MODE[1:4], EVERY_MODE[5]]),
-        *on("shm", EVERY_MODE[1:5]),
-        *map(deep, on("torch", [EVERY_MODE[4]]) + on("shm", [EVERY_MODE[5]])),
+        *on("torch", EVERY_MODE[1::2]),
+        *on("shm", EVERY_MODE[2::2]),
+        *map(deep, on("torch", EVERY_MODE[2::2]) + on("shm", EVERY_MODE[1::2])),
     ],
     ids=str,
 )

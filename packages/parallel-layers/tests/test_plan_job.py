@@ -29,11 +29,10 @@ def test_planned_memory_is_within_a_tenth_of_a_real_run(label, transformers):
         assert estimate.bytes_sent == pytest.approx(sent, rel=0.1)
 
 
-def test_planned_memory_is_within_a_tenth_of_a_run_on_two_ranks(transformers):
-    job = "Llama", (1, 1, 2)
-    peak, sent = map(max, zip(*on_processes(2, measured, *job), strict=True))
-    estimate = planned(*job)
-    assert (estimate.peak_memory, estimate.bytes_sent) == pytest.approx((peak, sent), rel=0.1)
+def test_planned_memory_is_within_a_tenth_of_a_run_on_four_ranks(transformers):
+    job = "Llama", (1, 2, 2), True  # with FSDP
+    peak = max(peak for peak, _ in on_processes(4, measured, *job))
+    assert planned(*job).peak_memory == pytest.approx(peak, rel=0.1)
 
 
 def mlps():

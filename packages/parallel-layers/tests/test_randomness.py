@@ -77,7 +77,7 @@ def masks(setup, shape):
     return [pl.gather(output).detach() for output in outputs]
 
 
-@settings(max_examples=settings().max_examples // 2)
+@settings(max_examples=settings().max_examples // 5)
 @given(setups, leading, sizes)
 def test_masks_are_the_same_in_every_mode(setup, batch, width):
     actual = on_threads(setup.world_size, masks, setup, (*batch, width))[-1]

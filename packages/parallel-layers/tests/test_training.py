@@ -62,8 +62,8 @@ def dense_curve():
     return train(ALONE, range(4))
 
 
-# The checkpoint test below trains in 3D.
-@pytest.mark.parametrize("setup", [*EVERY_MODE[1:4], *map(deep, EVERY_MODE[4:])], ids=str)
+# The tests below train in 2D and 3D.
+@pytest.mark.parametrize("setup", [*EVERY_MODE[1:3], *map(deep, EVERY_MODE[3:])], ids=str)
 def test_training_follows_the_curve_of_one_process(setup, dense_curve):
     for curve in on_processes(setup.world_size, train, setup, range(4)):
         assert curve == pytest.approx(dense_curve, abs=1e-10)
@@ -176,6 +176,7 @@ def replicated(mode, ranks, fsdp, parallelized=False):
     [
         ("1d", 2, True, False),
         ("1d", 2, True, True),
+        ("2d", 2, True, False),
         deep("2d", 4, True, False),
         ("3d", 2, False, False),
         deep("3d", 4, False, False),

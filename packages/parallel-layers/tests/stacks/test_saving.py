@@ -11,7 +11,7 @@ from support.processes import on_processes
 from torch import nn
 
 import pentad.parallel_layers as pl
-from pentad.parallel_layers._saving import _whole
+from pentad.parallel_layers._saving import _full_state
 
 LINE = Setup("1d", (3,), transport="shm")
 NAMES = ["GPT2LMHeadModel", "LlamaForCausalLM", "BertForMaskedLM", "ViTForImageClassification"]
@@ -54,7 +54,7 @@ def save(name, folder):
         return whole
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_whole, "gather", watched)
+        patch.setattr(_full_state, "gather", watched)
         pl.save_pretrained(model, folder / "function")
         model.save_pretrained(folder / "method")
     state = pl.full_state_dict(model)
