@@ -211,3 +211,8 @@ def test_a_bootstrap_refuses_a_shape_that_cannot_be_merged_and_keeps_its_total()
     with pytest.raises(ValueError, match="weight for each row"):
         metric.update(values, values, weight=values[:, 0])
     assert metric.value() == {"value": 1, "lower": 1, "upper": 1}
+
+
+def test_a_value_for_each_sample_has_no_interval():
+    with pytest.raises(TypeError, match="one for each sample"):
+        pm.Bootstrap(pm.CosineSimilarity("none"), 5)(torch.rand(3, 2), torch.rand(3, 2))

@@ -125,13 +125,25 @@ class Bootstrap(FixedOptions, Wrapper):
     @staticmethod
     def compute(self: Any, data: Any, output: Any) -> Any:
         buckets = _buckets(output)
-        value = self._whole(self._parts(buckets))
+        parts = self._parts(buckets)
+        value = self._whole(parts)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", UndefinedMetricWarning)
+            self._check_pooled(parts, value)
             resamples = _resampling.resamples(buckets, self._draws, self._seed) if buckets else ()
             values = (self.metric._value_of_parts(self._parts(each)) for each in resamples)
             draws = [self.metric._like_whole(each, value) for each in values]
         return self._interval(value, draws)
+
+    def _check_pooled(self, parts: Parts, value: Any) -> None:
+        """A value for each sample has one shape in every resample, but grows with the samples."""
+        doubled = self.metric._value_of_parts(self.metric._fold(parts, parts))
+        a, b = (_pytree.leaves(x) for x in (value, self.metric._like_whole(doubled, value)))
+        if list(map(np.shape, a)) != list(map(np.shape, b)):
+            raise TypeError(
+                f"{self.metric.name} has no value of a fixed shape to resample, but one for each "
+                "sample: have it take their mean"
+            )
 
     def _parts(self, buckets: Buckets) -> Parts:
         each = [_columns.parts_of(self.metric, bucket) for bucket in buckets if bucket]
@@ -178,8 +190,8 @@ def _listed(statistics: Any) -> list[Kept]:
 
 
 def _shapes(kept: Kept) -> tuple[tuple[int, ...], ...]:
-    columns = (kept[key] for key in sorted(kept, key=str))
-    return tuple(() if isinstance(x, list) else tuple(x[0][0].shape[1:]) for x in columns)
+    columns = [kept[key] for key in sorted(kept, key=str) if key != "weight"]
+    return tuple([() if isinstance(x, list) else x[0][0].shape[1:] for x in columns])
 
 
 def _extended(a: Kept, b: Kept) -> Kept:
