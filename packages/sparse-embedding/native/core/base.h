@@ -79,6 +79,8 @@ inline constexpr size_t kLookahead = 16;
 inline void prefetch_row(const float* row, size_t width) {
   const size_t floats = width < 128 ? width : 128;
   for (size_t j = 0; j < floats; j += 16) __builtin_prefetch(row + j);
+  // A row that starts inside a cache line, as those of row-wise Adagrad do, reaches one more.
+  if (floats > 1) __builtin_prefetch(row + floats - 1);
 }
 
 // Calls body(j) for j in [0, n), in runs of fixed length that compile to whole vectors.
@@ -104,8 +106,9 @@ inline float sum_of_squares(const float* values, size_t n, float scale) {
     for (size_t k = 0; k < 16; ++k) lanes[k] += (scale * values[j + k]) * (scale * values[j + k]);
   }
   for (; j < n; ++j) total += (scale * values[j]) * (scale * values[j]);
-  for (float lane : lanes) total += lane;
-  return total;
+  for (size_t k = 0; k < 8; ++k) lanes[k] += lanes[k + 8];
+  for (size_t k = 0; k < 4; ++k) lanes[k] += lanes[k + 4];
+  return total + ((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
 }
 
 inline void copy_floats(float* to, const float* from, size_t n) {

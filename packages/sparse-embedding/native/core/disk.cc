@@ -80,6 +80,12 @@ ScratchFolder::~ScratchFolder() {
   if (getpid() == process_) delete_folder(AT_FDCWD, path_.c_str());
 }
 
+void ScratchFolder::check_process() const {
+  if (getpid() == process_) return;
+  throw Error(Fault::kMisuse,
+              "a forked process cannot use its parent's disk tier. Start processes with 'spawn'");
+}
+
 Disk::Disk(const std::vector<std::string>& parents, size_t width)
     : width_(width), segment_records_(kSegmentBytes / record_bytes() + 1) {
   for (const std::string& parent : parents) {
@@ -124,19 +130,36 @@ void Disk::occupy(Address address) noexcept {
   ++live_;
 }
 
+// Segments that follow each other in a file get one write, so that the page cache can hold them in
+// large pages, which later reads find sooner.
+void Disk::write(const float* records, size_t count, const Address* addresses) {
+  for (size_t first = 0, end; first < count; first = end) {
+    const size_t number = addresses[first] / segment_records_;
+    const size_t record = addresses[first] % segment_records_;
+    end = first + segment_records_ - record;
+    while (end < count && files_.size() == 1 && addresses[end] == addresses[end - 1] + 1) {
+      end += segment_records_;
+    }
+    try {
+      file(number).write(offset(number, record), records + first * stride(),
+                         (std::min(end, count) - first) * record_bytes());
+    } catch (const Error& error) {
+      full_ = error.fault() == Fault::kExhausted;
+      throw;
+    }
+  }
+}
+
 void Disk::append(const float* records, size_t count, Address* addresses) {
+  folders_[0]->check_process();
+  const size_t resumed = active_;
+  const uint32_t held = resumed == kNone ? 0 : segments_[resumed].written;
   size_t done = 0;
   try {
     while (done < count) {
       const size_t number = writable(), first = segments_[number].written;
       const size_t run = std::min(count - done, segment_records_ - first);
       const Address start = number * segment_records_ + first;
-      try {
-        file(number).write(offset(number, first), records + done * stride(), run * record_bytes());
-      } catch (const Error& error) {
-        full_ = error.fault() == Fault::kExhausted;
-        throw;
-      }
       std::fill_n(alive_.begin() + start, run, true);
       std::iota(addresses + done, addresses + done + run, start);
       segments_[number].written += run;
@@ -145,8 +168,14 @@ void Disk::append(const float* records, size_t count, Address* addresses) {
       written_ += run;
       done += run;
     }
+    write(records, count, addresses);
   } catch (...) {
-    for (size_t k = 0; k < done; ++k) release(addresses[k]);
+    // Backwards, so that the segments are taken in the same order next time, and leave no hole.
+    while (done != 0) release(addresses[--done]);
+    if (held != 0) {
+      written_ -= std::exchange(segments_[resumed].written, held) - held;
+      active_ = resumed;
+    }
     throw;
   }
   credit_ += count;
@@ -155,6 +184,7 @@ void Disk::append(const float* records, size_t count, Address* addresses) {
 // Every record outside the page cache is asked for before any is waited for.
 void Disk::read(Span<const Read> reads, size_t floats, ThreadPool& pool) const {
   constexpr size_t kGrain = 256;
+  folders_[0]->check_process();
   const size_t bytes = floats * sizeof(float);
   Scratch<bool> done(reads.size);
   for (const bool wait : {false, true}) {
@@ -271,6 +301,7 @@ void Disk::trim() {
 }
 
 bool Disk::shrink(const Moved& moved) {
+  folders_[0]->check_process();
   const size_t before = segments_.size(), dead = written_ - live_;
   // trim() lists the free segments anew, whether or not all the moves succeed.
   free_.clear();

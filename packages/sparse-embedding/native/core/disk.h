@@ -19,6 +19,8 @@ class ScratchFolder {
   explicit ScratchFolder(const std::string& parent);
   ~ScratchFolder();
   const std::string& path() const { return path_; }
+  // Throws in a forked child, whose copy of the table would share its parent's files.
+  void check_process() const;
 
  private:
   int process_;
@@ -71,6 +73,7 @@ class Disk {
   }
   Key key_of(const float* record) const;
   void read_segment(size_t number, float* records) const;
+  void write(const float* records, size_t count, const Address* addresses);
   void occupy(Address address) noexcept;
   size_t writable();
   size_t sparse_segment();

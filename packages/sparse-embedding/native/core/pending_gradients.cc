@@ -112,6 +112,11 @@ std::map<uint64_t, float> PendingGradients::weights(const float* ticket) const {
     const auto found = packets_.find(number);
     if (found == packets_.end()) {
       if (std::isnan(value)) continue;  // A zero that was multiplied by a non-finite factor.
+      if (value == check) {
+        throw Error(Fault::kMisuse,
+                    "the loss uses the table's variable, which holds none of its rows. Leave it "
+                    "out of a penalty over trainable_variables, and penalize the looked-up rows");
+      }
       throw Error(Fault::kMisuse,
                   "this gradient is not pending: it was applied already, is from another table, "
                   "had something added to it, or waited too long (4 steps, 1024 lookups or 2 GiB). "

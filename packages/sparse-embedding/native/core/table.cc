@@ -267,6 +267,7 @@ uint32_t Table::save(Sink& sink, const DeviceReader& device, uint64_t since, uin
   const uint32_t checksum = write_checkpoint(config_, contents, device, since != 0, sink);
   if (name != 0) {
     std::lock_guard lock(readers_);
+    ++writes_;
     mark_saved(contents, name);
   }
   return checksum;

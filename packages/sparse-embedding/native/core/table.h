@@ -112,16 +112,29 @@ class Table {
   void finish_load(bool accept);
 
  private:
-  struct Located;
+  // What the hash index says of each key of a call. An unknown key has Tier::kUnused.
+  struct Located {
+    Scratch<EntryId> ids;
+    Scratch<Place> places;
+  };
+  // A training lookup's search of the index, which spares the update that follows it its own.
+  struct Recent {
+    std::vector<Key> keys;
+    Located located;
+    uint64_t write = 0;
+  };
   struct Survey;
   class Output;
   struct WriteLock {
-    explicit WriteLock(const Table& table) : turn(table.writer_), lock(table.readers_) {}
+    explicit WriteLock(Table& table) : turn(table.writer_), lock(table.readers_) {
+      ++table.writes_;
+    }
     std::lock_guard<std::mutex> turn;
     std::lock_guard<std::shared_mutex> lock;
   };
 
   Located locate(Span<const Key> keys) const;
+  Located locate_for_update(Span<const Key> keys);
   Survey survey(const Batch& batch, const Located& located);
   void read_without_memory(Span<const Key> keys, const Located& located, Span<const uint32_t> items,
                            Found found) const;
@@ -146,15 +159,11 @@ class Table {
   mutable std::shared_mutex readers_;
   std::unique_ptr<Contents> contents_, loaded_;
   ChangeLog log_;
+  Recent recent_;
+  uint64_t writes_ = 0;  // The calls so far that may have changed an entry.
   uint32_t loads_ = 0;
   Policy given_;
   int64_t hits_ = 0, misses_ = 0;
-};
-
-// What the hash index says of each key of a call. An unknown key has Tier::kUnused.
-struct Table::Located {
-  Scratch<EntryId> ids;
-  Scratch<Place> places;
 };
 
 }  // namespace pentad

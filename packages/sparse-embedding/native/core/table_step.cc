@@ -5,6 +5,7 @@ namespace pentad {
 namespace {
 
 constexpr size_t kKeyGrain = 2048;
+constexpr size_t kMostRecentKeys = size_t{1} << 18;  // Each holds 20 bytes until the update.
 
 uint64_t count_after(Place place, int32_t occurrences, int64_t coefficient) {
   return place.count() + uint64_t(occurrences) * uint64_t(coefficient);
@@ -88,6 +89,17 @@ Table::Located Table::locate(Span<const Key> keys) const {
     }
   });
   return located;
+}
+
+Table::Located Table::locate_for_update(Span<const Key> keys) {
+  Recent recent = std::exchange(recent_, Recent{});
+  const Place* places = recent.located.places.data();
+  // Compaction may have moved a row on disk since.
+  const bool holds =
+      recent.write + 1 == writes_ &&
+      std::equal(keys.begin(), keys.end(), recent.keys.begin(), recent.keys.end()) &&
+      std::none_of(places, places + keys.size, [](Place at) { return at.tier == Tier::kDisk; });
+  return holds ? std::move(recent.located) : locate(keys);
 }
 
 // Writes the rows of those `items` that are on disk or have no row.
@@ -190,6 +202,8 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
   HashIndex::Insertion insertion = index.prepare(std::move(new_keys), pool_);
   read_without_memory(batch.keys, located, work.waiting, found);
   const Output output(*this, batch.keys, found);
+  std::vector<Key> recent_keys;
+  if (batch.keys.size <= kMostRecentKeys) recent_keys.assign(batch.keys.begin(), batch.keys.end());
   const bool logs = log_.prepare(work.new_rows, index);
   const Tiers::Edit edit = [&](const Move& move, float* row, float* state) {
     if (move.is_new()) {
@@ -220,16 +234,17 @@ void Table::train_locked(const Batch& batch, DeviceRecords leaving, Found found)
         __builtin_prefetch(&index[located.ids[i + 2 * kLookahead]].seen);
       }
       Entry& entry = index[located.ids[i]];
-      Place place = located.places[i] = entry.place;
+      Place place = entry.place;
       const int64_t time = batch.times.empty() ? bounds.high : batch.times[i];
       entry.seen = std::max(entry.seen, std::clamp(time, bounds.low, bounds.high));
       place.changed = true;
       place.set_count(count_after(place, batch.counts[i], contents.policy.coefficient));
-      entry.place = place;
+      located.places[i] = entry.place = place;
     }
     output.write(located.places.data(), begin, end);
   });
   output.finish();
+  if (!recent_keys.empty()) recent_ = Recent{std::move(recent_keys), std::move(located), writes_};
   hits_ += hits;
   misses_ += misses;
 }
@@ -275,7 +290,7 @@ void Table::update_locked(Span<const Key> keys, const float* gradients, Span<con
   const size_t dim = config_.dim;
   const StepSize size{learning_rate, scale, contents.step + 1};
 
-  const Located located = locate(keys), updated_there = locate(on_device);
+  const Located located = locate_for_update(keys), updated_there = locate(on_device);
   std::vector<Move> moves;
   for (uint32_t i = 0; i < keys.size && tiers.disk_size() != 0; ++i) {
     if (located.places[i].tier != Tier::kDisk || (config_.flags(keys[i]) & kFrozen)) continue;
