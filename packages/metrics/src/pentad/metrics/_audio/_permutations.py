@@ -96,7 +96,7 @@ class PermutationInvariantTraining(ReducedMetric):
     def _table(self, preds: Tensor, target: Tensor) -> Tensor:
         """`[N, true, predicted]`."""
         ratio = inspect.isfunction(self._function) and _ratios.OF_ONE_SOURCE.get(self._function)
-        if ratio and (table := ratio().of_pairs(preds, target)) is not None:
+        if ratio and (table := ratio()._of_pairs(preds, target)) is not None:
             return table.mul_(self._sign)
         sources = range(target.shape[1])
         pairs = [self._scores(preds[:, p], target[:, t]) for t in sources for p in sources]

@@ -65,7 +65,7 @@ class _Ratio(ReducedMetric):
             sums = _blockwise.row_products(a, b, self._centres).reshape(5, len(preds), -1)
         return self._from_sums(sums, length, floor)
 
-    def of_pairs(self, preds: Tensor, target: Tensor) -> Tensor | None:
+    def _of_pairs(self, preds: Tensor, target: Tensor) -> Tensor | None:
         """`[N, true, predicted]` decibels of `[N, sources, time]`, where one pass gives them."""
         if not preds.is_cpu or preds.dim() != 3 or _blockwise.is_few(preds):
             return None
