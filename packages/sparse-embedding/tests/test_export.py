@@ -86,3 +86,12 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
         se.export(
             lambda x: x + table.size(), tmp_path, input_signature=[tf.TensorSpec([], tf.int64)]
         )
+
+
+def test_an_export_refuses_the_ids_that_a_float_input_rounds(tmp_path):
+    model = keras.Sequential([keras.Input((), dtype="int64"), se.Embedding(2)])
+    se.export(model, tmp_path, input_signature=[tf.TensorSpec([None], tf.float64)])
+    served, ids = tf.saved_model.load(tmp_path), np.array([3, 2**24 - 1])
+    close(served.serve(ids.astype("float64")), model(ids))
+    with pytest.raises(tf.errors.InvalidArgumentError, match="int64 input"):
+        served.serve(np.array([2.0**53 + 2]))

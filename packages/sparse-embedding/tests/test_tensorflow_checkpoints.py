@@ -63,3 +63,17 @@ def test_a_table_from_pytorch_is_served_by_stock_operators(tmp_path):
 def test_eviction_runs_in_a_function():
     train(table := make_table(), [1], access_and_evict_config={"eviction_threshold": 1})
     assert tf.function(table.evict)() == 1
+
+
+@pytest.mark.filterwarnings("error:.*table")
+def test_a_load_checks_the_padding_and_the_rate_that_pytorch_had():
+    """With `padding_idx=0`, id 7 took a step from 1 at the rate 0.5, which a scheduler halved."""
+    folder = SAMPLES / "from-pytorch-padded"
+    with pytest.raises(ValueError, match=r"padding_keys=\[0\], padding_keys_mask=True"):
+        se.load(make_table(1, name="sample"), folder, rows_only=True)
+    with pytest.warns(UserWarning, match=r"mask=True and the scheduled learning_rate=0\.25"):
+        se.load(make_table(1, name="sample", optimizer=se.SGD(0.5), padding_keys=0), folder)
+    options = {"optimizer": se.SGD(0.25), "padding_keys": 0, "padding_keys_mask": True}
+    se.load(table := make_table(1, name="sample", **options), folder)
+    train(table, [0, 7])
+    assert contents(table) == {0: [0], 7: [0.25]}

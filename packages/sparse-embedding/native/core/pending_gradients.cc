@@ -114,8 +114,9 @@ std::map<uint64_t, float> PendingGradients::weights(const float* ticket) const {
       if (std::isnan(value)) continue;  // A zero that was multiplied by a non-finite factor.
       if (value == check) {
         throw Error(Fault::kMisuse,
-                    "the loss uses the table's variable, which holds none of its rows. Leave it "
-                    "out of a penalty over trainable_variables, and penalize the looked-up rows");
+                    "something was added to this gradient. The table's variable holds none of its "
+                    "rows: leave it out of a penalty over trainable_variables, and penalize the "
+                    "looked-up rows");
       }
       throw Error(Fault::kMisuse,
                   "this gradient is not pending: it was applied already, is from another table, "

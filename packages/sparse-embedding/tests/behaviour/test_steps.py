@@ -80,3 +80,10 @@ def test_steps_far_below_the_spacing_of_16_bit_rows_add_up(make_either, dtype):
     moves = (peek(table, range(64)) - 1) / spacing
     # Each is binomial, of 8 draws at 1/8, so their mean has a standard deviation of 0.015.
     assert (moves == moves.round()).all() and abs(moves.mean() - 1) < 0.06
+
+
+def test_a_save_between_a_lookup_and_its_update_leaves_the_update_to_the_next(tmp_path):
+    trainer = Trainer(table := make_table(1, emb_initializer="ones", optimizer=se.SGD(0.5)))
+    trainer.backward([1, 2], 1.0), se.save(table, tmp_path), trainer.step()
+    se.save(table, tmp_path, incremental=True), se.load(loaded := make_table(1), tmp_path)
+    assert firsts(loaded) == {1: 0.5, 2: 0.5}

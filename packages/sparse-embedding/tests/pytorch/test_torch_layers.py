@@ -232,3 +232,17 @@ def test_neither_tensorflow_nor_keras_is_imported_even_where_they_are_installed(
         (tmp_path / f"{name}.py").write_text(f"raise SystemExit('{name} was imported')")
     code = "import pentad.sparse_embedding.torch as se; print(se.Embedding(2)([1]).shape[1])"
     assert subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) == b"2\n"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_cannot_write_over_its_parents_disk_tier(tmp_path):
+    table = se.Table(1, host_vocabulary_size=1, ssd_vocabulary_size=9, ssd_data_path=tmp_path)
+    table.assign([1, 2], [[1.0], [2.0]])
+
+    def child():
+        with pytest.raises(RuntimeError, match="spawn"):
+            table.assign([1, 2], [[8.0], [9.0]])
+
+    (process := torch.multiprocessing.get_context("fork").Process(target=child)).start()
+    process.join()
+    assert process.exitcode == 0 and table.items()[1].tolist() == [[1], [2]]

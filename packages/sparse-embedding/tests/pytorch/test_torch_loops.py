@@ -1,11 +1,21 @@
 """Training loops as torch's manual writes them, each beside its twin on `torch.nn`'s layers."""
 
 import copy
+import json
 
 import pytest
 import torch
-from _common import contents
-from _torch_twins import batches, loss_of, optimizer_for, ours, plain_loop, twin_of, weights_of
+from _common import SAMPLES, contents
+from _torch_twins import (
+    batches,
+    loss_of,
+    optimizer_for,
+    ours,
+    plain_loop,
+    rows_of,
+    twin_of,
+    weights_of,
+)
 from torch import nn
 from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_dict
 from torch.nn.utils import clip_grad_norm_, clip_grad_value_
@@ -242,9 +252,52 @@ def test_tracing_is_refused():
         torch.jit.trace(se.Embedding(2), torch.tensor([1]))
 
 
-def test_an_average_of_parameters_says_that_it_has_no_rows():
+def test_an_average_of_parameters_is_refused():
     average = torch.optim.swa_utils.AveragedModel(model := ours())
     plain_loop(model, optimizer_for(model))
     average.update_parameters(model)
-    with pytest.warns(UserWarning, match="does not reach its rows"):
+    with pytest.raises(RuntimeError, match="does not reach its rows"):
         loss_of(average, next(batches()))
+
+
+@pytest.mark.parametrize("bounds", [(-1, 1), (0, None)])
+def test_a_constraint_on_all_parameters_is_refused_until_the_state_is_loaded(bounds):
+    plain_loop(model := ours(), optimizer_for(model))
+    before, [batch] = rows_of(model.items), batches(1)
+    by_hand(lambda parameter: parameter.data.clamp_(*bounds))(model)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="table 'items' was initialized"):
+            loss_of(model, batch)
+    model.load_state_dict(model.state_dict())
+    assert torch.equal(rows_of(model.items), before)
+
+
+def test_weight_decay_is_refused_for_a_table_and_works_for_the_rest():
+    twin = twin_of(model := ours(optimizer=se.SGD(0.1)))
+    with pytest.raises(ValueError, match=r"weight_decay=0\.01 cannot reach .* 'items'"):
+        se.Optimizer(model, torch.optim.AdamW(model.parameters()))
+    dense = [p for name, p in model.named_parameters() if not name.endswith("anchor")]
+    plain_loop(model, optimizer := se.Optimizer(model, torch.optim.SGD(dense, 0.1, weight_decay=1)))
+    groups = [{"params": [twin.items.weight, twin.tags.weight]}]
+    groups.append({"params": twin.head.parameters(), "weight_decay": 1})
+    plain_loop(twin, torch.optim.SGD(groups, 0.1))
+    assert_close(weights_of(model), weights_of(twin))
+    optimizer.param_groups[-1]["weight_decay"] = 1
+    with pytest.raises(ValueError, match="'tags'"):
+        optimizer.step()
+
+
+def test_a_state_dict_that_does_not_fit_names_the_table_by_its_path():
+    with pytest.raises(ValueError, match="table 'items': the checkpoint has the optimizer"):
+        ours(optimizer=se.Adam()).load_state_dict(ours().state_dict())
+
+
+def test_a_checkpoint_notes_the_padding_and_the_scheduled_rate_for_tensorflow(tmp_path):
+    options = {"optimizer": se.SGD(0.5), "initializer": nn.init.ones_, "padding_idx": 0}
+    optimizer = se.Optimizer(layer := se.Embedding(1, name="sample", **options))
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+    layer(torch.tensor([0, 7])).sum().backward()
+    optimizer.step(), scheduler.step(), se.save(layer, tmp_path)
+    for folder in tmp_path, SAMPLES / "from-pytorch-padded":
+        noted = json.loads((folder / "manifest.json").read_text())["tables"]["sample"]["torch"]
+        assert noted == {"padding_keys": [0], "padding_keys_mask": True, "learning_rate": 0.25}

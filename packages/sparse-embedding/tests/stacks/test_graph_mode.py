@@ -229,3 +229,21 @@ def test_the_layer_trains_in_a_graph_unless_it_is_told_not_to():
         train = se.v1.Optimizer().minimize(loss, var_list=layer.trainable_variables)
         session.run(v1.global_variables_initializer()), session.run(train)
         close(session.run(layer.table.items())[1], [[-1]])
+
+
+def test_what_would_not_reach_the_rows_is_refused():
+    with tf.Graph().as_default(), v1.Session() as session:
+        for setting in "regularizer", "constraint":
+            scope = v1.variable_scope("model", **{setting: tf.nn.l2_loss})
+            with scope, pytest.raises(ValueError, match="outside it"):
+                make_table()
+        [variable] = (table := make_table()).trainable_variables
+        with pytest.raises(ValueError, match="cannot be averaged"):
+            v1.train.ExponentialMovingAverage(0.9).apply(v1.trainable_variables())
+        with pytest.raises(ValueError, match="constrained"):
+            v1.assign(variable, tf.clip_by_value(variable, -1, 1))
+        loss = tf.reduce_sum(se.sparse_lookup(table, [1])) + tf.nn.l2_loss(variable)
+        train = se.v1.Optimizer().minimize(loss)
+        session.run(variable.initializer)
+        with pytest.raises(tf.errors.FailedPreconditionError, match="out of a penalty"):
+            session.run(train)

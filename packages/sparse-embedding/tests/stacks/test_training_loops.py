@@ -131,6 +131,7 @@ def test_weight_decay_and_its_exclusions_reach_the_dense_optimizer():
         se.Optimizer().clipnorm = 1.0
 
 
+@pytest.mark.filterwarnings("ignore:.*stay as they are")
 def test_swap_ema_weights_evaluates_the_dense_weights_averages():
     histories = []
     for layer in layers(trainable=False):
@@ -143,6 +144,37 @@ def test_swap_ema_weights_evaluates_the_dense_weights_averages():
     kernel = model.get_layer("top").kernel
     note = keras.callbacks.LambdaCallback()
     note.on_test_begin = lambda logs: seen.append(kernel.numpy())
-    fit(model, validation_split=0.25, callbacks=[keras.callbacks.SwapEMAWeights(), note])
+    with pytest.warns(UserWarning, match="keeps its latest rows"):
+        fit(model, validation_split=0.25, callbacks=[keras.callbacks.SwapEMAWeights(), note])
     # At its end, fit overwrites the weights with their averages.
     close(seen[0], kernel.numpy())
+
+
+@pytest.mark.parametrize("penalty", [tf.nn.l2_loss, tf.norm, keras.regularizers.L1(1e-6)])
+def test_a_penalty_over_all_variables_is_refused_before_a_row_changes(penalty):
+    table = make_table()
+    before, variables = peek(table, [1]), table.trainable_variables
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(se.sparse_lookup(table, [1])) + 1e-6 * penalty(variables[0])
+    with pytest.raises(tf.errors.FailedPreconditionError, match="out of a penalty"):
+        se.Optimizer().apply(tape.gradient(loss, variables), variables)
+    close(peek(table, [1]), before)
+
+
+def test_a_regularizer_or_a_constraint_on_a_tables_variable_says_that_it_has_no_rows():
+    [variable] = make_table().trainable_variables
+    with pytest.raises(ValueError, match="activity_regularizer"):
+        variable.regularizer = keras.regularizers.L2()
+    for each in variable, variable.value:
+        with pytest.warns(UserWarning, match="stay as they are"):
+            each.assign(tf.clip_by_value(each, -1, 1))
+
+
+def test_weight_decay_warns_unless_the_table_is_excluded():
+    variables = (tower := Tower(make_table())).sources["items"][0].trainable_variables
+    find = lambda *_: [*variables, tower.scale]  # noqa: E731
+    with pytest.warns(UserWarning, match="does not decay"):
+        run(tower, se.Optimizer("adamw"), lambda f: f, find, steps=1)
+    for exclusion in {"var_list": variables}, {"var_names": ["rows"]}:
+        (optimizer := se.Optimizer("adamw")).exclude_from_weight_decay(**exclusion)
+        run(tower, optimizer, lambda f: f, find, steps=1)

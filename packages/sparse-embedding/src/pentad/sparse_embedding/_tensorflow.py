@@ -4,7 +4,7 @@
 from ._binding import library as _library  # noqa: F401
 
 # isort: split
-from . import _legacy, v1  # noqa: F401
+from . import _pickle_aliases, v1  # noqa: F401
 from ._checkpoint.manager import CheckpointManager
 from ._checkpoint.save_load import load, save, scan
 from ._core.features import FeatureSpec

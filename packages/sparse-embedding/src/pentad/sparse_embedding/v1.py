@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from ._table.store import Store, merged_groups
-from ._table.variable import store_of
+from ._table.variable import inner_of, store_of
 from ._training import update
 
 __all__ = ["Optimizer"]
@@ -57,7 +56,7 @@ class Optimizer(tf.compat.v1.train.Optimizer):
     ) -> list[tuple[Any, Any]]:
         """Pairs of a gradient and a variable. A table's gradient may be scaled, or summed."""
         if var_list is not None:
-            var_list = [_inner(variable) for variable in tf.nest.flatten(var_list)]
+            var_list = [inner_of(variable) for variable in tf.nest.flatten(var_list)]
         source: Any = super() if self.dense is None else self.dense
         pairs = source.compute_gradients(loss, var_list, *args, **kwargs)
         # A step then waits for all the loss's lookups, even those that give no gradient.
@@ -71,7 +70,7 @@ class Optimizer(tf.compat.v1.train.Optimizer):
         name: str | None = None,
     ) -> Any:
         """The operation that takes one step, and then adds 1 to `global_step`."""
-        pairs = [(g, _inner(v)) for g, v in grads_and_vars if g is not None]
+        pairs = [(g, inner_of(v)) for g, v in grads_and_vars if g is not None]
         if not pairs:
             raise ValueError("No gradients provided for any variable.")
         dense = [(g, v) for g, v in pairs if store_of(v) is None]
@@ -102,10 +101,6 @@ class Optimizer(tf.compat.v1.train.Optimizer):
     def variables(self) -> list[Any]:
         """Those of `dense`."""
         return [] if self.dense is None else list(self.dense.variables())
-
-
-def _inner(variable: Any) -> Any:
-    return variable.value if isinstance(variable, keras.Variable) else variable
 
 
 def _step_tables(pairs: list[tuple[Any, Any]]) -> list[tf.Tensor]:

@@ -51,6 +51,9 @@ LIBRARY = c_interface.Library(_PATH)
 
 HOST = "/device:CPU:0"
 TICKET_SIZE = 2048
+# The value of a table's variable: too small to move a loss, but not zero, so that a penalty on the
+# variable leaves a gradient, which the update refuses.
+ANCHOR_VALUE = 2.0**-30
 FAILURE_WORDS = 128
 # The name that makes a resource handle unlike any other, each time that its operator runs.
 ANONYMOUS = "cd2c89b7-88b7-44c8-ad83-06c2a9158347"

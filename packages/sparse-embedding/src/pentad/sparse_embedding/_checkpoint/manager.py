@@ -16,7 +16,7 @@ from .._storage import data_files, manifest, save_load
 from .._storage.directory import Directory, directory_at
 from .._storage.folder import LOAD_TIMEOUT, SAVE_TIMEOUT, holdings
 from .._table.table import Folder
-from .._table.variable import store_of
+from .._table.variable import inner_of, store_of
 from .gfile import GFileDirectory
 from .save_load import parts_of
 
@@ -124,7 +124,7 @@ class CheckpointManager:
     def _state(self) -> dict[str, list[Any]]:
         """The dense variables, each once. A table's own variable holds nothing."""
         found = [v for item in tf.nest.flatten(self._model) for v in _variables_of(item)]
-        variables = list({id(_inner(v)): v for v in found}.values())
+        variables = list({id(inner_of(v)): v for v in found}.values())
         compiled = [getattr(model, "optimizer", None) for model in self._holders(keras.Model)]
         optimizers = [self._optimizer] if self._optimizer else list(filter(None, compiled))
         for optimizer in optimizers:
@@ -140,10 +140,6 @@ def _has_checkpoint(folder: Directory) -> bool:
     """Data files that have lost their manifest count, so that nobody starts afresh unawares."""
     held = holdings(folder)
     return bool(held.files or manifest.NAME in folder.names())
-
-
-def _inner(variable: Any) -> Any:
-    return variable.value if isinstance(variable, keras.Variable) else variable
 
 
 def _variables_of(item: Any) -> list[Any]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,12 +11,14 @@ import keras
 import tensorflow as tf
 
 from .._binding.library import as_tensorflow_errors
+from .._core.config import Config
 from .._core.native_table import Records
 from .._distributed.workers import Workers
-from .._storage import save_load
+from .._storage import manifest, save_load
 from .._storage import scan as scanning
 from .._storage.directory import directory_at
 from .._storage.folder import LOAD_TIMEOUT, SAVE_TIMEOUT
+from .._table.optimizers import SparseOptimizer
 from .._table.table import Folder, tables_in
 from .gfile import GFileDirectory
 
@@ -69,11 +73,46 @@ def load(
 
     Raises:
         FileNotFoundError: the folder holds no checkpoint.
-        ValueError: a table is not in it, or was made differently.
+        ValueError: a table is not in it, or was made differently, as without PyTorch's padding.
         tf.errors.DataLossError: a file is damaged.
         TimeoutError: a save is stalled.
     """
-    save_load.load(*parts_of(tables), directory_at(directory, GFileDirectory), rows_only, timeout)
+    parts, workers = parts_of(tables)
+
+    def checked(found: manifest.Manifest) -> manifest.Tables:
+        for part in parts:
+            if "torch" in (entry := found.tables.get(part.name, {})):
+                _check_torch_settings(part.table.config, entry, rows_only)
+        return found.tables
+
+    folder = directory_at(directory, GFileDirectory)
+    save_load.load(parts, workers, folder, rows_only, timeout, checked)
+
+
+def _check_torch_settings(
+    config: Config[SparseOptimizer], entry: dict[str, Any], rows_only: bool
+) -> None:
+    """Traced functions hold a table's padding and rate, so a load cannot change those."""
+    saved = manifest.TorchSettings(**entry["torch"])
+    if not set(saved.padding_keys) <= set(config.padding):
+        raise ValueError(
+            f"the table {config.name!r} was saved by PyTorch with padding ids, which it would pool "
+            f"and train here. Make it with padding_keys={saved.padding_keys}, "
+            f"padding_keys_mask={saved.padding_keys_mask}"
+        )
+    if rows_only:
+        return
+    lacking = ["padding_keys_mask=True"] * (saved.padding_keys_mask and not config.frozen_padding)
+    if saved.learning_rate is not None:
+        rate = float(config.optimizer._rate(lambda: tf.constant(entry["step"], tf.int64)))
+        if not math.isclose(rate, saved.learning_rate, rel_tol=1e-4):
+            lacking.append(f"the scheduled learning_rate={saved.learning_rate:g}, not {rate:g}")
+    if lacking:
+        warnings.warn(
+            f"to train on as it did in PyTorch, the table {config.name!r} needs "
+            + " and ".join(lacking),
+            stacklevel=5,
+        )
 
 
 def scan(

@@ -19,6 +19,7 @@ from .._table.store import merged_groups
 from .._table.table import Table
 from . import context
 from .fetch import Found, Request, fetch
+from .float_ids import check_exact
 from .ids import along_batch, flatten
 from .options import Item, Options, given_ids, read_feature
 from .pooling import Bags, fetch_result
@@ -297,7 +298,8 @@ class _Lookup:
             return self._finish(sums, found, bags)
 
     def from_copy(self, fetch_copy: Callable[[tf.Tensor], Found]) -> Any:
-        keys, inverse = tf.unique(self.keys)
+        with tf.control_dependencies(check_exact(self.table, self.ids.values)):
+            keys, inverse = tf.unique(self.keys)
         found = self._without_missing(fetch_copy(keys))
         bags = Bags(inverse, self.splits, self.weights)
         return self._finish(bags.expand(found.rows), found, bags)

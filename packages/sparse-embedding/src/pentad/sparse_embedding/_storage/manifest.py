@@ -19,6 +19,18 @@ File = dict[str, Any]
 Tables = dict[str, dict[str, Any]]
 
 
+class TorchSettings(NamedTuple):
+    """What decides a PyTorch table's results and is not among its contents.
+
+    Attributes:
+        learning_rate: the one that a scheduler has reached; None if it is the optimizer's own.
+    """
+
+    padding_keys: list[int]
+    padding_keys_mask: bool
+    learning_rate: float | None
+
+
 class Manifest(NamedTuple):
     """The latest save's `tables`. A manager's checkpoints are `kept`, oldest first."""
 

@@ -38,12 +38,16 @@ class Workers(Protocol):
 
 
 class Part(NamedTuple):
-    """A worker's part of the table that a checkpoint has under `name`."""
+    """A worker's part of the table that a checkpoint has under `name`.
+
+    `torch_settings` are what a PyTorch program has set, for TensorFlow to check its own against.
+    """
 
     name: str
     table: NativeTable
     shard: Shard
     history: chain.History
+    torch_settings: manifest.TorchSettings | None = None
 
 
 class Keeping(NamedTuple):
@@ -222,6 +226,7 @@ def _save_table(
         "waiting_ids": sum(waiting),
         "step": stats["step"],
         "saves": saves,
+        **({"torch": part.torch_settings._asdict()} if part.torch_settings else {}),
     }
 
 

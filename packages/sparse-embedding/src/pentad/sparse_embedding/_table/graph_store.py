@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util, resource_variable_ops
 from tensorflow.python.training.saving import saveable_object
 
-from .._binding.library import ANONYMOUS, HOST, TICKET_SIZE, empty, new_handle, ops
+from .._binding.library import ANCHOR_VALUE, ANONYMOUS, HOST, TICKET_SIZE, empty, new_handle, ops
 from .._core.features import Policy
 from .store import Store
 
@@ -76,7 +76,7 @@ class GraphVariable(resource_variable_ops.ResourceVariable, saveable_object.Save
     def __init__(self, store: GraphStore) -> None:
         def initial_value() -> tf.Tensor:
             with tf.control_dependencies([store.initialize()]):
-                return tf.identity(tf.zeros([TICKET_SIZE]))
+                return tf.identity(tf.fill([TICKET_SIZE], ANCHOR_VALUE))
 
         scope = tf.compat.v1.get_variable_scope().name
         super().__init__(initial_value, name="rows")
@@ -89,5 +89,16 @@ class GraphVariable(resource_variable_ops.ResourceVariable, saveable_object.Save
         return [saveable_object.SaveSpec(stream, "", self._key, tf.uint8, self.device)]
 
     def restore(self, restored_tensors: list[tf.Tensor], restored_shapes: Any) -> tf.Operation:
-        zeros = self.assign(tf.zeros([TICKET_SIZE]), read_value=False)
-        return tf.group(self._store.deserialize(restored_tensors[0]), zeros)
+        filled = super().assign(tf.fill([TICKET_SIZE], ANCHOR_VALUE), read_value=False)
+        return tf.group(self._store.deserialize(restored_tensors[0]), filled)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise ValueError(
+            f"the variable of the table {self._store.name!r} holds none of its rows, so it cannot "
+            "be averaged, decayed or constrained. Leave it out of the list of variables, and set "
+            "rows with table.assign()"
+        )
+
+    assign = assign_add = assign_sub = _refuse
+    # ExponentialMovingAverage starts its average from this.
+    initial_value = property(_refuse)

@@ -302,6 +302,12 @@ def _create_in_graph(arguments: dict[str, Any], strategy: Any) -> Table:
         )
     if (strategy or tf.distribute.get_strategy()).num_replicas_in_sync > 1:
         raise ValueError("strategy has several replicas, but a table in a TF1 graph serves one")
+    scope = tf.compat.v1.get_variable_scope()
+    if scope.constraint or scope.regularizer not in (None, tf.compat.v1.no_regularizer):
+        raise ValueError(
+            f"the variable scope {scope.name!r} has a regularizer or a constraint, which cannot "
+            "reach a table's rows. Make the table outside it, and penalize the looked-up rows"
+        )
     with tf.init_scope():
         graph_seed = tf.compat.v1.get_default_graph().seed
         source = (
@@ -309,7 +315,6 @@ def _create_in_graph(arguments: dict[str, Any], strategy: Any) -> Table:
         )
         with context.eager_mode(), tf.device(HOST):
             config = read_arguments(arguments)
-            given = (arguments[name] for name in ("emb_initializer", "init_param", "seed"))
-            initializer, factor, seed = given
-            pool, seed = draw_pool(initializer, factor, seed, config.dim, source)
+            initializer, factor = arguments["emb_initializer"], arguments["init_param"]
+            pool, seed = draw_pool(initializer, factor, arguments["seed"], config.dim, source)
         return Table(GraphStore(config, Workers(), pool.numpy(), seed), arguments)

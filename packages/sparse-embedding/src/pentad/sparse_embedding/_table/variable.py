@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -11,7 +12,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .._binding.library import TICKET_SIZE
+from .._binding.library import ANCHOR_VALUE, TICKET_SIZE
 from . import weights
 from .graph_store import GraphStore, GraphVariable
 from .store import Store
@@ -40,15 +41,16 @@ class TableVariable(keras.Variable):
     def __init__(self, store: Store) -> None:
         self.store = store
         self.inner: list[tf.Variable] = []
-        super().__init__(
-            "zeros", shape=(TICKET_SIZE,), dtype="float32", autocast=False, name="rows"
-        )
+        value = keras.initializers.Constant(ANCHOR_VALUE)
+        super().__init__(value, shape=(TICKET_SIZE,), dtype="float32", autocast=False, name="rows")
         self._track_trackable(store, "table")
 
     def _initialize(self, value: Any) -> None:
         store = self.store
         super()._initialize(GraphVariable(store) if isinstance(store, GraphStore) else value)
         self.inner.append(self._value)
+        if not store.in_graph:
+            self._value.assign = functools.partial(_keep_rows, weakref.ref(self._value))
         for variable in self._copies():
             variable._pentad_store, variable._constraint = store, self.constraint
 
@@ -70,6 +72,18 @@ class TableVariable(keras.Variable):
     def constraint(self) -> Callable[[Any], NoReturn]:
         """Keras's and TF1's optimizers run this after stepping a variable. Ours never do."""
         return functools.partial(_refuse_step, self.store.name)
+
+    @property
+    def regularizer(self) -> None:
+        return None
+
+    @regularizer.setter
+    def regularizer(self, value: Any) -> None:
+        if value is not None:
+            raise ValueError(
+                f"a regularizer cannot reach the rows of the table {self.store.name!r}. Penalize "
+                "the looked-up rows with the layer's activity_regularizer, or use Ftrl's penalties"
+            )
 
     # TF1's optimizers ask for these two on their way to the constraint.
 
@@ -108,13 +122,20 @@ class TableVariable(keras.Variable):
             if isinstance(given, np.ndarray) and given.dtype == np.uint8:
                 store.deserialize(given)
                 return self.value
-        warnings.warn(
-            f"the rows of the table {store.name!r} stay as they are: the value given for it holds "
-            "none, or only another worker's. Give set_weights the arrays of get_weights unchanged, "
-            "or use ModelCheckpoint, or save_weights and load_weights",
-            stacklevel=2,
-        )
-        return super().assign(value)
+        return self.value.assign(value)
+
+
+def _keep_rows(reference: weakref.ref[Any], value: Any, *args: Any, **kwargs: Any) -> Any:
+    """The inner variable's `assign`. It cannot raise, as older lists of weights hold no rows."""
+    variable: Any = reference()
+    warnings.warn(
+        f"the rows of the table {variable._pentad_store.name!r} stay as they are: the value given "
+        "for it holds none, or only another worker's. Give set_weights the arrays of get_weights "
+        "unchanged, or use save_weights and load_weights. To constrain or average rows, use "
+        "table.items() and table.assign()",
+        stacklevel=3,
+    )
+    return type(variable).assign(variable, tf.fill([TICKET_SIZE], ANCHOR_VALUE))
 
 
 def _refuse_step(table_name: str, value: Any) -> NoReturn:
@@ -130,3 +151,8 @@ def store_of(variable: Any) -> Store | None:
     if isinstance(variable, TableVariable):
         return variable.store
     return getattr(variable, "_pentad_store", None)
+
+
+def inner_of(variable: Any) -> Any:
+    """The `tf.Variable` behind one of Keras, or else the variable itself."""
+    return variable.value if isinstance(variable, keras.Variable) else variable

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from .._binding.library import HOST, TICKET_SIZE, unconverted
 from .._core import checks
 from .._distributed.workers import Workers, local_replicas, shared_replica_context
 from .._table.store import Store, merged_groups
-from .._table.variable import store_of
+from .._table.variable import inner_of, store_of
 from . import update
 
 # What Keras's optimizers read at each step, and so honour when it is set later.
@@ -31,7 +32,8 @@ class Optimizer(keras.optimizers.Optimizer):
 
     The `loss_scale_factor`, `gradient_accumulation_steps`, `clipvalue`, `clipnorm` and
     `global_clipnorm` of `dense` cover the tables too, and clipping sees the sum over all workers.
-    Its learning rate, weight decay and moving average are its own.
+    Its learning rate, weight decay and moving average are for the dense variables, and the last
+    two warn of that. `exclude_from_weight_decay(var_names=["embeddings"])` says that it is meant.
 
     Args:
         dense: a Keras optimizer or its name. It may be left out if there are only tables.
@@ -98,6 +100,7 @@ class Optimizer(keras.optimizers.Optimizer):
         with tf.init_scope():
             self.build(variables)
         stores, tickets = self._tickets(grads, variables)
+        self._warn_of_dense_only_settings(variables)
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if store_of(v) is None]
         dense_grads = self._reduce([g for g, _ in pairs if g is not None])
         square = 0.0
@@ -136,6 +139,31 @@ class Optimizer(keras.optimizers.Optimizer):
             ticket = tf.zeros(TICKET_SIZE) if gradient is None else tf.cast(gradient, tf.float32)
             found.setdefault(id(store), (store, ticket))
         return [store for store, _ in found.values()], [ticket for _, ticket in found.values()]
+
+    def _warn_of_dense_only_settings(self, variables: list[Any]) -> None:
+        for variable in variables:
+            if (store := store_of(variable)) is None:
+                continue
+            if self._setting("weight_decay") and not self._is_excluded(variable):
+                warnings.warn(
+                    f"weight_decay is for the dense variables, and the table {store.name!r} does "
+                    "not decay. Penalize the looked-up rows with activity_regularizer, or say that "
+                    "this is meant: exclude_from_weight_decay(var_names=['embeddings'])",
+                    stacklevel=2,
+                )
+            if self._setting("use_ema"):
+                warnings.warn(
+                    f"use_ema is for the dense variables, and the table {store.name!r} keeps its "
+                    "latest rows, not their moving average",
+                    stacklevel=2,
+                )
+
+    def _is_excluded(self, variable: Any) -> bool:
+        """From weight decay: by itself, by its name, or by the name of a stock layer's matrix."""
+        pattern = self._setting("_exclude_from_weight_decay_pattern")
+        listed = self._setting("_exclude_from_weight_decay") or ()
+        named = pattern and any(re.search(pattern, name) for name in (variable.name, "embeddings"))
+        return bool(named) or self.dense._var_key(variable) in listed
 
     def _replicas(self) -> int:
         """How many gradients are summed into one."""
@@ -238,7 +266,7 @@ class Optimizer(keras.optimizers.Optimizer):
         if self._workers.count == 1:
             return
         for variable in variables:
-            inner = variable.value if isinstance(variable, keras.Variable) else variable
+            inner = inner_of(variable)
             if not isinstance(inner, tf.distribute.DistributedValues):
                 variable.assign(self._workers.broadcast("dense variables", inner))
 

@@ -11,8 +11,9 @@ from .._storage import save_load
 from .._storage import scan as scanning
 from .._storage.directory import directory_at
 from .._storage.folder import LOAD_TIMEOUT, SAVE_TIMEOUT
+from .._storage.manifest import TorchSettings
 from ._ranks import Ranks
-from ._table import Folder, tables_in
+from ._table import Folder, Table, tables_in
 
 
 def save(
@@ -82,11 +83,19 @@ def scan(
 
 
 def _parts_of(tables: Any) -> tuple[list[save_load.Part], Ranks]:
-    stores = {table._store: name for table, name in tables_in(tables).items()}
-    if not stores:
+    names = tables_in(tables)
+    if not names:
         raise ValueError(f"tables={tables!r} holds no table")
-    ranks = [store.join() for store in stores]
-    parts = [save_load.Part(name, s.native, s.shard, s.history) for s, name in stores.items()]
+    ranks = [table._store.join() for table in names]
+    parts = [_part_of(table, name) for table, name in names.items()]
     # Groups of one size may still have different members.
     groups = (id(each) if each.count > 1 else 0 for each in ranks)
     return save_load.checked_parts(parts, groups), ranks[0]
+
+
+def _part_of(table: Table, name: str) -> save_load.Part:
+    store, config, rate = table._store, table._store.config, None
+    if (group := table._param_group) and group["lr"] != config.optimizer.learning_rate:
+        rate = float(group["lr"])
+    settings = TorchSettings(list(config.padding), config.frozen_padding, rate)
+    return save_load.Part(name, store.native, store.shard, store.history, settings)

@@ -59,7 +59,7 @@ class PendingGradient:
             unstepped >= _PASSES_ALLOWED or self._passes >= _ACCUMULATED_ALLOWED
         ):
             raise RuntimeError(
-                f"the table {self._store.config.name!r} has had {self._passes} backward passes and "
+                f"the table {self._store.label!r} has had {self._passes} backward passes and "
                 "is never stepped, so its rows do not train. Call step() on "
                 "pentad.sparse_embedding.torch.Optimizer(model, dense), with a model that holds "
                 "the table. If it is frozen on purpose, call requires_grad_(False) on it"
@@ -71,7 +71,7 @@ class PendingGradient:
         factor = _ticket.factor_between(self._written, now)
         if factor is None:
             raise RuntimeError(
-                f"the gradient of the table {self._store.config.name!r} may be zeroed, scaled, or "
+                f"the gradient of the table {self._store.label!r} may be zeroed, scaled, or "
                 "clipped by torch.nn.utils, but it was changed in another way: by hand, by FSDP "
                 "(give it the table's parameter in ignored_params), or by a DDP whose ranks are "
                 "not the table's. Call zero_grad(), and compute it again"
@@ -160,7 +160,7 @@ class PendingGradient:
     def _refuse_penalty(self, gradient: torch.Tensor | None) -> None:
         if gradient is not None and any(gradient.tolist()):
             raise RuntimeError(
-                f"the loss uses the parameter of the table {self._store.config.name!r}, which "
+                f"the loss uses the parameter of the table {self._store.label!r}, which "
                 "holds none of its rows. Leave it out of a penalty over model.parameters(), and "
                 "penalize the looked-up rows instead"
             )

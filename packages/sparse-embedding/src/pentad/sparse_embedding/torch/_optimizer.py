@@ -9,7 +9,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from .._core import checks
-from ._table import tables_in
+from ._table import Table, tables_in
 from ._table_optimizers import Ftrl
 from ._ticket import Ticket
 
@@ -28,7 +28,8 @@ class Optimizer(torch.optim.Optimizer):
     Args:
         model: a module that holds tables, or a list or dict of them.
         dense: the optimizer of all other parameters. It may have been made from
-            `model.parameters()`: the tables' are taken out of it.
+            `model.parameters()`: the tables' are taken out of it, unless it would decay them,
+            which is an error.
 
     Examples:
         >>> import pentad.sparse_embedding.torch as se
@@ -43,11 +44,17 @@ class Optimizer(torch.optim.Optimizer):
     param_groups: list[dict[str, Any]]
 
     def __init__(self, model: Any, dense: torch.optim.Optimizer | None = None) -> None:
-        self._tables = list(tables_in(model))
+        names = tables_in(model)
+        self._tables = list(names)
         if not self._tables:
             raise ValueError(f"model is a {type(model).__name__} that holds no table")
         if isinstance(dense, Optimizer) or not isinstance(dense, torch.optim.Optimizer | None):
             raise TypeError(f"dense={dense!r} is not a stock optimizer, such as Adam(parameters)")
+        for table, name in names.items():
+            table._store.label = name
+            for group in dense.param_groups if dense else ():
+                if any(parameter is table.anchor for parameter in group["params"]):
+                    _refuse_settings(table, group, ("weight_decay", "maximize"))
         self.dense: torch.optim.Optimizer | None = None
         self._ready = self._stepping = False
         groups = [
@@ -79,6 +86,7 @@ class Optimizer(torch.optim.Optimizer):
                 raise RuntimeError(
                     "a table's parameter was replaced after the Optimizer was made. Make it anew"
                 )
+            _refuse_settings(table, group, ("weight_decay", "maximize", "momentum"))
             rate = checks.real("lr", float(group["lr"]))
             scale = table._pending.scale(table.anchor.grad)
             # A warm-up starts from zero, which FTRL would divide by.
@@ -127,8 +135,9 @@ class Optimizer(torch.optim.Optimizer):
         super().__setstate__(state)
         count = len(self.param_groups) - len(self._tables)
         self._table_groups = self.param_groups[count:]
-        for group in self._table_groups:
+        for table, group in zip(self._tables, self._table_groups, strict=True):
             self.state.pop(group["params"][0], None)
+            table._param_group = group
         if self.dense is not None:
             self.dense.__setstate__(
                 {"state": self.state, "param_groups": self.param_groups[:count]}
@@ -138,8 +147,8 @@ class Optimizer(torch.optim.Optimizer):
             self._adopt()
 
     def _adopt(self) -> None:
-        for table in self._tables:
-            table._pending.claimed = True
+        for table, group in zip(self._tables, self._table_groups, strict=True):
+            table._param_group, table._pending.claimed = group, True
         if self.dense is not None:
             vars(self.dense)["_pentad_wrapper"] = self
             self.dense.register_load_state_dict_post_hook(_follow_loaded)
@@ -153,6 +162,15 @@ class Optimizer(torch.optim.Optimizer):
 
 def _follow_loaded(dense: Any) -> None:
     dense._pentad_wrapper._follow_dense()
+
+
+def _refuse_settings(table: Table, group: dict[str, Any], names: tuple[str, ...]) -> None:
+    for name in filter(group.get, names):
+        raise ValueError(
+            f"{name}={group[name]} cannot reach the rows of the table {table._store.label!r}. Give "
+            "it to the other parameters alone: [p for name, p in model.named_parameters() if not "
+            "name.endswith('anchor')]. To regularize rows, penalize those that are looked up"
+        )
 
 
 def _take_out(group: dict[str, Any], anchors: set[torch.nn.Parameter]) -> None:

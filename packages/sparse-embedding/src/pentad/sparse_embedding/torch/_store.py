@@ -29,15 +29,17 @@ class Store:
     Attributes:
         policy: the thresholds that the program has given.
         group: a process group, None for the default one, or False for none.
+        joined: whether it has been spread over its ranks.
+        label: what errors call it: its name, or its path in an `Optimizer`'s model.
     """
 
     def __init__(
         self, config: Config[Any], group: Any, pool: Array | None = None, seed: int = 0
     ) -> None:
-        self.config, self.group = config, group
+        self.config, self.group, self.label = config, group, config.name
         self.policy, self.history, self.ranks = Policy(), History(), Ranks()
         self.native = self._create(config, pool, seed)
-        self._joined, self._number = False, 0
+        self.joined, self._number = False, 0
 
     @property
     def sharded(self) -> bool:
@@ -49,15 +51,15 @@ class Store:
 
     def join(self) -> Ranks:
         """Spreads rank 0's table over the ranks, as DDP does with dense weights."""
-        if self._joined or not is_distributed():
+        if self.joined or not is_distributed():
             return self.ranks
         with _JOINING:
-            if not self._joined:
+            if not self.joined:
                 ranks = ranks_of(self.group)
                 self._number = next(ranks.numbers)
                 if ranks.count > 1:
                     self.native = self._share_of_first(ranks)
-                self.ranks, self._joined = ranks, True
+                self.ranks, self.joined = ranks, True
                 self.declare(Policy())
         return self.ranks
 

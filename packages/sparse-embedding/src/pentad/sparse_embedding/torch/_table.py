@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -11,17 +10,20 @@ import numpy as np
 import torch
 
 from .._core.config import DIVIDE
+from .._core.errors import DamagedError, FullError
 from .._core.features import Policy
 from .._core.native_table import Records
 from .._storage.scan import BATCH_SIZE, joined
 from . import _inputs, _ticket, _torch_compat
 from ._arguments import Initializer, TableOptimizer, check_group, draw_pool, read_arguments
 from ._gradient import PendingGradient
+from ._ranks import is_distributed
 from ._store import Store
 
 Folder = str | os.PathLike[str]
-# The parameter counts steps in this many fractions of one, which bfloat16 holds exactly.
-_MARKS = 128
+# The parameter counts steps through these values, which bfloat16 holds exactly. They are large and
+# negative, so that a constraint on all parameters changes them.
+_MARKS = [-16 - step / 8 for step in range(128)]
 _PICKLE_VERSION = 1
 
 
@@ -90,12 +92,13 @@ class Table(torch.nn.Module):
         policy = Policy(access_threshold, eviction_threshold, faae_coefficient)
         check_group(process_group)
         self._open(Store(config, process_group, *draw_pool(initializer, seed, config.dim)), policy)
-        self._mark: float | None = 1.0
-        self.anchor = torch.nn.Parameter(torch.ones(_ticket.SIZE))
+        self.anchor = torch.nn.Parameter(torch.full((_ticket.SIZE,), _MARKS[0]))
+        self._mark: float | None = None if self.anchor.is_meta else _MARKS[0]
 
     def _open(self, store: Store, policy: Policy) -> None:
         store.declare(policy)
         self._store, self._pending = store, PendingGradient(store)
+        self._param_group: dict[str, Any] | None = None
 
     @property
     def dim(self) -> int:
@@ -172,24 +175,27 @@ class Table(torch.nn.Module):
 
     def _note_step(self) -> None:
         """Moves the parameter on, so that copying or averaging it in place of the rows shows."""
-        self._mark = (self.stats()["step"] % _MARKS + 1) / _MARKS
+        self._mark = _MARKS[self.stats()["step"] % len(_MARKS)]
         self.anchor.data.fill_(self._mark)
 
     def _check_anchor(self) -> None:
         if type(self.anchor) is not torch.nn.Parameter or self.anchor.shape != (_ticket.SIZE,):
             raise RuntimeError(
-                f"the parameter of the table {self._store.config.name!r} has been replaced. Use "
+                f"the parameter of the table {self._store.label!r} has been replaced. Use "
                 "DistributedDataParallel in place of DataParallel or torch.func, and give FSDP "
                 "the table's parameter in ignored_params"
             )
-        expected, self._mark = self._mark, self.anchor.tolist()[0]
-        if expected not in (None, self._mark):
-            warnings.warn(
-                f"the parameter of the table {self._store.config.name!r} was initialized, copied "
-                "or averaged by hand, which does not reach its rows. Use initializer=, "
-                "table.assign() or load_state_dict()",
-                stacklevel=2,
+        value = self.anchor.tolist()[0]
+        # DDP copies rank 0's parameter to the others, and their first lookup then its rows.
+        follows = not self._store.joined and is_distributed() and torch.distributed.get_rank() > 0
+        if self._mark not in (None, value) and not follows:
+            raise RuntimeError(
+                f"the parameter of the table {self._store.label!r} was initialized, copied, "
+                "averaged or constrained by hand, which does not reach its rows. Leave it out, and "
+                "use initializer=, table.assign() or load_state_dict(). To go on with the rows as "
+                "they are, call model.load_state_dict(model.state_dict())"
             )
+        self._mark = value
 
     # What follows is torch's protocol for printing, saving and copying.
 
@@ -206,14 +212,24 @@ class Table(torch.nn.Module):
             return
         if not torch.is_tensor(state) or state.dtype != torch.uint8 or not state.numel():
             raise ValueError(
-                f"state_dict holds no rows for the table {self._store.config.name!r}: they are a "
+                f"state_dict holds no rows for the table {self._store.label!r}: they are a "
                 "uint8 tensor, which must not be cast or averaged"
             )
         self._store.deserialize(state.cpu().contiguous().numpy().ravel())
         self._pending.forget(self.anchor.grad, None)
 
+    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+        try:
+            super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        except (ValueError, DamagedError, FullError) as error:
+            # The core knows an unnamed table by a stand-in, and not by its path.
+            name = _name_at(self, tuple(prefix.split(".")[:-1]))
+            known = f"table {self._store.config.name!r}"
+            raise type(error)(str(error).replace(known, f"table {name!r}")) from None
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in super().__getstate__().items() if k not in ("_store", "_pending")}
+        live = ("_store", "_pending", "_param_group")
+        state = {k: v for k, v in super().__getstate__().items() if k not in live}
         store = self._store
         return state | {
             "_format": _PICKLE_VERSION,
@@ -248,9 +264,13 @@ def tables_in(holder: Any) -> dict[Table, str]:
     """The tables of a module, or of a list or dict of them, each with its name in checkpoints."""
     found: dict[Table, str] = {}
     for table, path in _walk(holder, ()):
-        path = path[:-1] if path[-1:] == ("table",) else path
-        found.setdefault(table, table.table_name or ".".join(path) or table._store.config.name)
+        found.setdefault(table, _name_at(table, path))
     return found
+
+
+def _name_at(table: Table, path: tuple[str, ...]) -> str:
+    path = path[:-1] if path[-1:] == ("table",) else path
+    return table.table_name or ".".join(path) or table._store.config.name
 
 
 def _walk(holder: Any, path: tuple[str, ...]) -> Iterator[tuple[Table, tuple[str, ...]]]:
