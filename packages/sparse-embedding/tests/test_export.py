@@ -27,7 +27,7 @@ def trained_model(**options):
     return model, {"ids": tf.constant(IDS), "word": tf.constant(list("abz"))}
 
 
-@pytest.mark.parametrize("form", ["growing", "all-tiers"])
+@pytest.mark.parametrize("form", [pytest.param("growing", marks=pytest.mark.deep), "all-tiers"])
 def test_an_export_has_stock_operators_and_the_same_outputs(form, tmp_path):
     model, inputs = trained_model(**form_options(form, tmp_path / "ssd"))
     se.export(model, tmp_path / "export")
@@ -37,7 +37,7 @@ def test_an_export_has_stock_operators_and_the_same_outputs(form, tmp_path):
     assert not [name for name in operators(tmp_path / "export") if name.startswith("Pentad")]
 
 
-@pytest.mark.parametrize("form", ["growing", "all-tiers"])
+@pytest.mark.parametrize("form", [pytest.param("growing", marks=pytest.mark.deep), "all-tiers"])
 def test_the_keras_export_holds_its_own_copy_of_the_tables(form, tmp_path):
     model, inputs = trained_model(**form_options(form, tmp_path / "ssd"))
     expected = model(inputs)

@@ -136,7 +136,8 @@ def test_mixed_precision_keeps_float32_rows_and_scales_the_loss():
 @pytest.mark.parametrize(
     ("kind", "form"),
     [
-        *[("keras", "growing"), ("weights.h5", "growing"), ("checkpoint", "all-tiers")],
+        *[("keras", "growing"), ("checkpoint", "all-tiers")],
+        pytest.param("weights.h5", "growing", marks=pytest.mark.deep),
         pytest.param("keras", "all-tiers", marks=pytest.mark.deep),
         pytest.param("weights.h5", "all-tiers", marks=pytest.mark.deep),
         pytest.param("checkpoint", "growing", marks=pytest.mark.deep),

@@ -79,8 +79,14 @@ def in_function(lookup):
     return tf.function(lambda: lookup([1, 1]))()
 
 
-@pytest.mark.parametrize("traced", [False, True])
-@pytest.mark.parametrize("wrapper", [in_cond, in_loop, in_function])
+@pytest.mark.parametrize(
+    ("wrapper", "traced"),
+    [
+        *((wrapper, traced) for wrapper in (in_cond, in_function) for traced in (False, True)),
+        (in_loop, True),
+        pytest.param(in_loop, False, marks=pytest.mark.deep),
+    ],
+)
 def test_lookups_in_control_flow_make_one_update(make_either, wrapper, traced):
     table = make_either(emb_initializer="zeros", optimizer=se.Adagrad(1.0, 5.0))
     optimizer = se.Optimizer()
@@ -173,18 +179,26 @@ def test_a_plain_keras_optimizer_is_refused():
         keras.optimizers.SGD().apply([gradient_of(table, [1])], table.trainable_variables)
 
 
-@pytest.mark.parametrize("traced", [False, True])
+SETTINGS = [
+    {"clipvalue": 0.4},
+    {"clipnorm": 0.7},
+    {"global_clipnorm": 0.7},
+    {"gradient_accumulation_steps": 3},
+]
+COMBINED_SETTINGS = [
+    {"global_clipnorm": 0.7, "loss_scale_factor": 64.0},
+    {"gradient_accumulation_steps": 2, "clipnorm": 0.7, "loss_scale_factor": 8.0},
+]
+
+
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "traced"),
     [
-        {"clipvalue": 0.4},
-        {"clipnorm": 0.7},
-        {"global_clipnorm": 0.7},
-        {"global_clipnorm": 0.7, "loss_scale_factor": 64.0},
-        {"gradient_accumulation_steps": 3},
-        {"gradient_accumulation_steps": 2, "clipnorm": 0.7, "loss_scale_factor": 8.0},
+        *((settings, False) for settings in SETTINGS + COMBINED_SETTINGS),
+        *((settings, True) for settings in COMBINED_SETTINGS),
+        *(pytest.param(settings, True, marks=pytest.mark.deep) for settings in SETTINGS),
     ],
-    ids=lambda settings: "+".join(settings),
+    ids=lambda value: "+".join(value) if isinstance(value, dict) else None,
 )
 def test_the_dense_optimizers_settings_cover_the_table(make_either, settings, traced):
     table = make_either(3, optimizer=se.Adagrad(0.2))

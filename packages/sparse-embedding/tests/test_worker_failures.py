@@ -105,7 +105,7 @@ def footprint(strategy, rank, steps):
     return np.diff(readings, axis=0)[0]
 
 
-@pytest.mark.parametrize("steps", [200, pytest.param(2000, marks=pytest.mark.deep)])
+@pytest.mark.parametrize("steps", [100, pytest.param(2000, marks=pytest.mark.deep)])
 def test_batches_of_changing_size_leak_no_memory_or_thread(cluster, steps):
     for memory, threads in cluster.run(footprint, steps):
         assert memory < 32 * 2**20

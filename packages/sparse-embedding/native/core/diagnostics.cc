@@ -34,6 +34,8 @@ bool Diagnostics::looks_rounded(Span<const Key> keys, const Config& config, int 
   for (Key key : keys) {
     const uint64_t size = key < 0 ? -uint64_t(key) : key;
     if (size >> kFloatBits == 0 || config.flags(key) != 0) continue;
+    // People write ids such as 2^62 by hand, so only a known cast makes one of those evidence.
+    if (bits > 1 && __builtin_popcountll(size) == 1) continue;
     const int lost = 64 - __builtin_clzll(size) - kFloatBits;
     if (__builtin_ctzll(size) < lost) return watches_ids_ = false;
     evidence += lost;

@@ -114,3 +114,10 @@ def test_a_lookup_in_its_own_function_keeps_training_and_says_that_it_cannot_fol
     with pytest.warns(UserWarning, match="is_train=training"):
         model.predict(IDS, verbose=0)
     assert model.sizes() == [20, 20]
+
+
+@pytest.mark.filterwarnings("error:.*table")
+def test_an_int64_id_that_is_a_power_of_two_is_not_taken_for_a_rounded_one():
+    model = keras.Sequential([keras.Input((), dtype="int64"), layer := se.Embedding(1)])
+    model(np.array([318, 2**62, -7]), training=True)
+    assert layer.table.size() == 3

@@ -131,7 +131,6 @@ def test_weight_decay_and_its_exclusions_reach_the_dense_optimizer():
         se.Optimizer().clipnorm = 1.0
 
 
-@pytest.mark.filterwarnings("ignore:.*stay as they are")
 def test_swap_ema_weights_evaluates_the_dense_weights_averages():
     histories = []
     for layer in layers(trainable=False):
@@ -144,7 +143,7 @@ def test_swap_ema_weights_evaluates_the_dense_weights_averages():
     kernel = model.get_layer("top").kernel
     note = keras.callbacks.LambdaCallback()
     note.on_test_begin = lambda logs: seen.append(kernel.numpy())
-    with pytest.warns(UserWarning, match="keeps its latest rows"):
+    with pytest.warns(match="stay as they are"), pytest.warns(match="keeps its latest rows"):
         fit(model, validation_split=0.25, callbacks=[keras.callbacks.SwapEMAWeights(), note])
     # At its end, fit overwrites the weights with their averages.
     close(seen[0], kernel.numpy())
