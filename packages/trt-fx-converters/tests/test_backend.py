@@ -159,3 +159,43 @@ def test_options_reach_the_conversion(device, built):
 def test_what_it_cannot_honour_is_refused(device, settings, message):
     with pytest.raises(Exception, match=message):
         compiled(mlp().to(device), **settings)(torch.randn(3, 8, device=device))
+
+
+class Counter(torch.nn.Module):
+    def __init__(self, part):
+        super().__init__()
+        self.part = part
+        self.register_buffer("count", torch.zeros(2))
+
+    def forward(self, x):
+        self.count += x
+        return self.part(self.count), self.count * 2
+
+
+@pytest.mark.parametrize("part", [lambda x: x, lambda x: x[1:]], ids=["whole", "view"])
+def test_a_buffer_that_is_added_to_stays_the_same_tensor(device, part):
+    model, x = Counter(part).to(device), torch.ones(2, device=device)
+    held, fast = model.count, compiled(model)
+    with torch.inference_mode():
+        seen, _ = fast(x)
+    held.fill_(5)
+    assert model.count is held and seen[-1] == 5
+    assert fast(x)[1].tolist() == [12, 12]
+
+
+def test_a_float_setting_is_built_in_under_dynamic_shapes(device, built):
+    nn = torch.nn
+    model = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.1), nn.LayerNorm(9)).eval().to(device)
+    fast, x = compiled(model, dynamic=True), torch.randn(2, 4, 9, device=device)
+    same(fast, model, x)
+    assert [network.trt.num_inputs for network in built] == [1]
+    model[0].eps = 0.5
+    same(fast, model, x)
+
+
+def test_a_float_that_keeps_changing_does_not_keep_building(device, built):
+    model = Function(lambda x, time, net: net(x) * time, net=mlp()).to(device)
+    fast, x = compiled(model, dynamic=True), torch.randn(3, 8, device=device)
+    for time in (0.9, 0.7, 0.5, 0.3):
+        same(fast, model, x, time)
+    assert len(built) == 2

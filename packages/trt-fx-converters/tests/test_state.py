@@ -231,3 +231,22 @@ def test_a_bad_profile_is_named(two_inputs, shapes, message):
         tfc.build(network, profiles=[{network.trt.get_input(0).name: shapes}])
     with pytest.raises(ValueError, match="names 'other'"):
         tfc.build(network, profiles=[{"other": shapes}])
+
+
+def test_a_state_that_is_assigned_is_used():
+    class Sum(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("total", torch.zeros(2))
+
+        def forward(self, x):
+            return self.total.add_(x) * 1
+
+    network = tfc.convert(Sum(), (torch.ones(2),))
+    network.state["total"] = torch.tensor([10, 20])
+    saved = copy.deepcopy(network.state)
+    assert tfc.evaluate(network, torch.ones(2))[0].tolist() == [11, 21]
+    network.state.update(saved)
+    assert tfc.evaluate(network, torch.ones(2))[0].tolist() == [11, 21]
+    with pytest.raises(ValueError, match=r"has shape \(2,\), but was given \(1,\)"):
+        network.state["total"] = torch.ones(1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -34,7 +35,7 @@ class State:
 
     def by_name(self) -> dict[str, Tensor]:
         names = (port.name.removeprefix(STATE) for port in self.ports)
-        return dict(zip(names, self.values(), strict=True))
+        return _ByName(zip(names, self.values(), strict=True))
 
     def reset(self) -> None:
         for value, initial in zip(self._values, self.initial, strict=False):
@@ -56,6 +57,26 @@ class State:
             else value
             for port, value in zip(self.ports, self.values(device), strict=True)
         ]
+
+
+class _ByName(dict[str, Tensor]):
+    """Assignment copies into the state, since nothing reads this dict again."""
+
+    def __setitem__(self, name: str, value: Tensor) -> None:
+        own = self[name]
+        if value.shape != own.shape:
+            raise ValueError(
+                f"the state {name!r} has shape {tuple(own.shape)}, but was given "
+                f"{tuple(value.shape)}"
+            )
+        own.copy_(value.detach())
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        for name, value in dict(*args, **kwargs).items():
+            self[name] = value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # A copy or a pickle is no longer the state.
 
 
 def _largest(port: Port) -> list[int]:

@@ -56,6 +56,10 @@ def overload_name(op: OpOverload) -> str:
     return op._overloadname
 
 
+def is_alias_of(tensor: torch.Tensor, other: torch.Tensor) -> bool:
+    return bool(torch._C._is_alias_of(tensor, other))  # type: ignore[attr-defined]
+
+
 def watch_for_writes(tensor: torch.Tensor) -> None:
     """Makes its memory copy-on-write with no other owner, so a write only clears that mark.
 

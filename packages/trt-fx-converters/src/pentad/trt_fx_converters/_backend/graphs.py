@@ -7,6 +7,7 @@ sizes around those.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import logging
 import threading
@@ -15,14 +16,15 @@ from typing import Any
 
 import torch
 from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .. import _compile
-from .._graph import fusion, nodes, tracing
+from .._graph import fusion
 from .._graph import program as programs
 from .._partitioning import profile
 from .._partitioning.module import CompiledModule, overlaps
 from .._precision import quantization_of
-from .._torch_compat import expression, shape_environment
+from .dynamo_graph import DynamoGraph
 from .fingerprint import fingerprint
 
 # Counted by instance, since Dynamo runs one graph for all that are of one class.
@@ -78,43 +80,27 @@ class _Variant:
 
 class _Graph:
     def __init__(self, graph: GraphModule, options: _compile.Options) -> None:
-        self._graph, self._options = graph, options
+        self._graph, self._options = DynamoGraph(graph), options
         self._variants: list[_Variant] = []
         self._lock = threading.Lock()
-        inputs = graph.graph.find_nodes(op="placeholder")
-        fakes: list[Any] = [node.meta.get("example_value") for node in inputs]
-        self._dynamic = {
-            index: {axis: _dim(n) for axis, n in enumerate(fake.shape) if nodes.symbols(n)}
-            for index, fake in enumerate(fakes)
-            if isinstance(fake, torch.Tensor)
-        }
-        self._weights = [
-            index
-            for index, node in enumerate(inputs)
-            if isinstance(fakes[index], torch.nn.Parameter)
-            or node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
-        ]
-        # Dynamo passes the length of each dynamic axis as an argument of its own.
-        axes = {
-            expression(fakes[index].shape[axis]): (index, axis)
-            for index, dynamic in self._dynamic.items()
-            for axis in dynamic
-        }
-        self._lengths = {
-            index: axes[expression(fake)]
-            for index, fake in enumerate(fakes)
-            if isinstance(fake, torch.SymInt) and expression(fake) in axes
-        }
 
     def __call__(self, *args: Any) -> Any:
         with self._lock:
             variant = self._find(args)
-        for written in (variant.live[index] for index in variant.module._written):
-            if overlaps(args[written], [args[i] for i in self._dynamic if i != written]):
-                return self._graph(*args)  # only torch shows a write through another input
+        graph, written = self._graph, [variant.live[index] for index in variant.module._written]
+        aliases = [each for each in graph.aliases if each.argument in written]
+        if not all(each.is_whole for each in aliases) or any(
+            overlaps(args[index], [args[i] for i in graph.tensors if i != index])
+            for index in written
+        ):
+            return graph.module(*args)  # only torch shows a write through another tensor
         if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in args):
-            return _NoGradient.apply(variant, *args)  # type: ignore[no-untyped-call]
-        return variant.module(*(args[index] for index in variant.live))
+            results = list(_NoGradient.apply(variant, *args))  # type: ignore[no-untyped-call]
+        else:
+            results = list(variant.module(*(args[index] for index in variant.live)))
+        for each in aliases:  # After `self.count += 1`, Dynamo stores this result in the module.
+            results[each.result] = args[each.argument]
+        return tuple(results)
 
     def _find(self, args: Sequence[Any]) -> _Variant:
         own = [each for each in self._variants if each.is_for(args)]
@@ -123,64 +109,38 @@ class _Graph:
                 return variant
         oldest = own[0] if len(own) >= _VARIANTS_OF_ONE_INSTANCE else None
         self._variants = [v for v in self._variants if v is not oldest and not v.is_stale()]
-        self._variants.append(self._compile(args))
+        # A float is built in, as an `eps` must be, until it is seen to change.
+        varying = {
+            index
+            for index in self._graph.floats
+            if any(each.numbers.get(index) != args[index].item() for each in own)
+        }
+        made = None
+        if varying:
+            with contextlib.suppress(GuardOnDataDependentSymNode):
+                made = self._compile(args, varying)
+        self._variants.append(made or self._compile(args, set()))
         return self._variants[-1]
 
-    def _compile(self, args: Sequence[Any]) -> _Variant:
-        places = list(self._dynamic)
-        numbers = {
-            index: value
-            for index, value in enumerate(args)
-            if index not in self._dynamic and index not in self._lengths
-        }
-        tensors = tuple(args[index] for index in places)
-        wrapper = _OnTensors(self._graph, places, numbers, self._lengths)
-        shapes = (tuple(self._dynamic.values()),) if places else None
-        program = programs.read(
-            tracing.export(wrapper, tensors, shapes), None, self._options.truncate_double
-        )
+    def _compile(self, args: Sequence[Any], varying: set[int]) -> _Variant:
+        graph, numbers = self._graph, self._graph.numbers(args, varying)
+        tensors = {index: args[index] for index in graph.tensors if index not in numbers}
+        program = programs.read(graph.export(tensors, numbers), None, self._options.truncate_double)
 
         weights = {}
-        for index, node in zip(places, list(program.inputs), strict=True):
-            changes = node in program.written or self._dynamic[index]
-            if index in self._weights and not changes:
+        for index, node in zip(tensors, list(program.inputs), strict=True):
+            changes = node in program.written or graph.tensors[index]
+            if index in graph.weights and not changes:
                 program.constants[node] = args[index]
                 del program.inputs[node]
                 weights[index] = (args[index], fingerprint(args[index]))
         fusion.fuse(program.graph, program.constants)
-        live = [index for index in places if index not in weights]
+        live = [index for index in tensors if index not in weights]
         program.examples = [args[index].detach() for index in live]
         profile.close_bounds(program, [args[index].shape for index in live])
         module = _compile.compile_program(program, self._options)
         logging.getLogger(__package__).info("%s", module)
         return _Variant(module, weights, live, numbers)
-
-
-def _dim(size: Any) -> Any:
-    """An axis with the upper bound, if any, that `mark_dynamic` or the model gave it."""
-    upper = shape_environment(size).bound_sympy(expression(size)).upper
-    return torch.export.Dim.AUTO(max=int(upper) if upper.is_Integer else None)
-
-
-class _OnTensors(torch.nn.Module):
-    """A graph as a function of its tensors alone."""
-
-    def __init__(
-        self,
-        graph: GraphModule,
-        places: list[int],
-        numbers: dict[int, Any],
-        lengths: dict[int, tuple[int, int]],
-    ) -> None:
-        super().__init__()
-        self.graph, self.places, self.numbers, self.lengths = graph, places, numbers, lengths
-
-    def forward(self, *tensors: torch.Tensor) -> Any:
-        args = dict(zip(self.places, tensors, strict=True)) | self.numbers
-        args |= {index: args[source].shape[axis] for index, (source, axis) in self.lengths.items()}
-        # The interpreter keeps each node's source line.
-        with torch.fx.traceback.preserve_node_meta():
-            return torch.fx.Interpreter(self.graph).run(*(args[index] for index in sorted(args)))
 
 
 class _NoGradient(torch.autograd.Function):

@@ -97,7 +97,8 @@ class Engine(torch.nn.Module):
         if not torch.cuda.is_available():
             raise RuntimeError(
                 "running an engine needs an NVIDIA GPU, and torch sees none. To check a network "
-                "on the CPU, use evaluate() or verify(), or convert with runtime='evaluator'."
+                "on the CPU, use evaluate() or verify(), or pass runtime='evaluator' to "
+                "compile() or causal_lm()."
             )
         if contents.library != _trt.FLAVOUR:
             raise RuntimeError(
