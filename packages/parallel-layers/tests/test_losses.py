@@ -81,18 +81,12 @@ def test_what_is_sent_does_not_grow_with_the_classes():
     assert min(few) > 0
 
 
-@pytest.mark.parametrize("score", [pl.CrossEntropyLoss, pl.Accuracy])
-def test_square_logits_that_were_transposed_for_torchs_loss_are_refused(score):
-    with pytest.raises(ValueError, match=r"last axis: leave out a transpose.*contiguous"):
-        score()(randn(2, 3, 3).transpose(1, 2), randint(3, 2, 3))
-
-
-def test_a_caller_that_transposes_the_classes_to_the_end_may_have_a_square_batch():
-    criterion = pl.CrossEntropyLoss()
-    for length in (5, 3):
-        logits, target = randn(2, 3, length), randint(3, 2, length)
-        close(criterion(logits.mT, target), F.cross_entropy(logits, target))
-    close(pl.CrossEntropyLoss()(logits.mT.contiguous(), target), F.cross_entropy(logits, target))
+def test_transposed_logits_whose_labels_fit_either_axis_warn_and_take_the_last():
+    logits, target = randn(2, 3, 3), randint(3, 2, 3)
+    for score in (pl.Accuracy, pl.CrossEntropyLoss):
+        with pytest.warns(UserWarning, match=r"last axis: leave out a transpose.*contiguous"):
+            result = score()(logits.mT, target)
+    close(result, F.cross_entropy(logits, target))
 
 
 def test_probabilities_with_torchs_class_axis_are_refused():

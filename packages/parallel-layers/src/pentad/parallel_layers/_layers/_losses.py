@@ -1,6 +1,7 @@
 """Cross entropy and accuracy, on logits that stay where they are."""
 
 import math
+import warnings
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -23,8 +24,6 @@ from ._base import Layer, collective
 class _Score(Layer):
     """Compares logits `[..., classes]` with labels `[...]`."""
 
-    _class_axis_is_known = False
-
     def __init__(self, ignore_index: int, grid: Grid | None) -> None:
         super().__init__(resolve_grid(grid) or Grid(seed=0))
         self.ignore_index = _checks.integer("ignore_index", ignore_index)
@@ -39,7 +38,7 @@ class _Score(Layer):
             raise TypeError(f"logits is {logits.dtype}; pass floating-point scores")
         if logits.ndim == 0 or logits.shape[-1] == 0:
             raise ValueError(f"logits has shape {list(logits.shape)}; pass [..., classes]")
-        if logits.ndim > 2 and not self._class_axis_is_known:
+        if logits.ndim > 2:
             self._check_class_axis(logits, target)
         self._context.consistency.verify()
         converter = self._context.converter
@@ -48,7 +47,7 @@ class _Score(Layer):
         return converter, converter.to_local(logits)
 
     def _check_class_axis(self, logits: torch.Tensor, target: torch.Tensor) -> None:
-        """Refuse torch's `[batch, classes, ...]` where the target's shape would not show it."""
+        """Notice torch's `[batch, classes, ...]` where the target's shape would not show it."""
         if target.is_floating_point():
             if target.is_meta or target.shape != logits.shape or torch.compiler.is_compiling():
                 return
@@ -58,15 +57,14 @@ class _Score(Layer):
                     "loss, but here classes lie on the last axis; pass logits.movedim(1, -1) and "
                     "target.movedim(1, -1)"
                 )
-        elif target.shape == logits.shape[:-1] and logits.shape[1] > logits.stride(1) == 1:
-            if len(set(logits.shape[1:])) == 1:
-                raise ValueError(
-                    f"logits of shape {list(logits.shape)} were transposed, and the labels fit "
-                    "either axis. Here classes lie on the last axis: leave out a transpose that "
-                    "was meant for torch's loss, or else pass logits.contiguous()"
-                )
-            # This caller transposes the classes to the end, and may well have a square batch later.
-            self._class_axis_is_known = True
+        elif logits.shape[1] == logits.shape[-1] > logits.stride(1) == 1:
+            # A right program has such logits too, from a convolution, so this cannot raise.
+            warnings.warn(
+                f"logits of shape {list(logits.shape)} were transposed, and the labels fit either "
+                "axis. Here classes lie on the last axis: leave out a transpose that was meant "
+                "for torch's loss, or else pass logits.contiguous()",
+                stacklevel=2,
+            )
 
     def _labels(
         self, converter: DTensorConverter, logits: torch.Tensor, target: torch.Tensor
