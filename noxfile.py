@@ -150,14 +150,14 @@ def minimums(session: nox.Session, package: str) -> None:
     if package == "ipu-losses":  # Its oldest torch is served by the Python of `compat`.
         suites.on_oldest_torch(session, own)
         return
-    suites.on_other_versions(session, own, *lower_bounds(own))
+    suites.on_other_versions(session, own, lower_bounds)
 
 
 @nox.session(default=False, reuse_venv=False)
 @each_package
 def newest(session: nox.Session, package: str) -> None:
     """The tests on the newest release of each framework and library."""
-    suites.on_other_versions(session, PACKAGES[package])
+    suites.on_other_versions(session, PACKAGES[package], lambda _: [])
 
 
 @nox.session(default=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import nox
@@ -15,6 +15,7 @@ from devtools import hardware, pip_settings
 from devtools.packages import ROOT, Package, group
 
 CONSTRAINTS = ROOT / "constraints.txt"
+Versions = Callable[[Package], list[str]]
 
 
 def install(
@@ -69,14 +70,22 @@ def install_package(
 
 
 def each_front_end(
-    session: nox.Session, package: Package, *versions: str, pinned: bool = True
+    session: nox.Session, package: Package, versions: Versions | None = None
 ) -> Iterator[str]:
-    """Installs a package for its tests, once for each framework, and gives each interpreter."""
-    install_package(session, package, "test", also=versions, pinned=pinned)
+    """Installs a package for its tests, once for each framework, and gives each interpreter.
+
+    With `versions`, nothing is pinned but by what that gives for each front end.
+    """
+
+    def fill(own: Package, python: Path | None) -> None:
+        also = (*own.requirements(), *versions(own)) if versions else ()
+        install_package(session, own, "test", also=also, pinned=not versions, python=python)
+
+    fill(package, None)
     yield "python"
     if package.second:
         python = new_environment(session, Path(session.create_tmp()).resolve() / package.second)
-        install_package(session, package.second_front_end(), "test", pinned=pinned, python=python)
+        fill(package.second_front_end(), python)
         yield str(python)
 
 

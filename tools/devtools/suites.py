@@ -11,7 +11,7 @@ from pathlib import Path
 import nox
 
 from devtools import conda, hardware
-from devtools.environments import each_front_end, install
+from devtools.environments import Versions, each_front_end, install
 from devtools.packages import ROOT, Package, group
 
 _OLDEST_TORCH = ("python=3.8", "pytorch=2.0.0=cpu_generic*", "numpy<2", "pip")
@@ -47,9 +47,9 @@ def on_present_hardware(session: nox.Session, package: Package) -> None:
         pytest(session, package, *checks, *over_cores(package), *report, python=python)
 
 
-def on_other_versions(session: nox.Session, package: Package, *versions: str) -> None:
+def on_other_versions(session: nox.Session, package: Package, versions: Versions) -> None:
     """Tests without the pins: on these versions, and the newest of everything else."""
-    for python in each_front_end(session, package, *versions, pinned=False):
+    for python in each_front_end(session, package, versions):
         pytest(session, package, *over_cores(package), python=python)
 
 
