@@ -78,8 +78,7 @@ class DynamoGraph:
         return {
             index: value.item() if index in self.floats else value
             for index, value in enumerate(args)
-            if index in self.floats - varying
-            or not (index in self.tensors or index in self.lengths)
+            if index not in live
         }
 
     def export(self, tensors: dict[int, torch.Tensor], numbers: dict[int, Any]) -> ExportedProgram:
