@@ -218,9 +218,11 @@ class Table(torch.nn.Module):
         self._store.deserialize(state.cpu().contiguous().numpy().ravel())
         self._pending.forget(self.anchor.grad, None)
 
-    def _load_from_state_dict(self, state: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any
+    ) -> None:
         try:
-            super()._load_from_state_dict(state, prefix, *args, **kwargs)
+            super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         except (ValueError, DamagedError, FullError) as error:
             # The core knows an unnamed table by a stand-in, and not by its path.
             name = _name_at(self, tuple(prefix.split(".")[:-1]))
