@@ -272,12 +272,11 @@ def test_a_constraint_on_all_parameters_is_refused_until_the_state_is_loaded(bou
     assert torch.equal(rows_of(model.items), before)
 
 
-def test_weight_decay_is_refused_for_a_table_and_works_for_the_rest():
+def test_weight_decay_works_for_all_but_a_table_and_says_so():
     twin = twin_of(model := ours(optimizer=se.SGD(0.1)))
-    with pytest.raises(ValueError, match=r"weight_decay=0\.01 cannot reach .* 'items'"):
-        se.Optimizer(model, torch.optim.AdamW(model.parameters()))
-    dense = [p for name, p in model.named_parameters() if not name.endswith("anchor")]
-    plain_loop(model, optimizer := se.Optimizer(model, torch.optim.SGD(dense, 0.1, weight_decay=1)))
+    with pytest.warns(UserWarning, match=r"weight_decay=1 cannot reach .* '(items|tags)'"):
+        optimizer = se.Optimizer(model, torch.optim.SGD(model.parameters(), 0.1, weight_decay=1))
+    plain_loop(model, optimizer)
     groups = [{"params": [twin.items.weight, twin.tags.weight]}]
     groups.append({"params": twin.head.parameters(), "weight_decay": 1})
     plain_loop(twin, torch.optim.SGD(groups, 0.1))

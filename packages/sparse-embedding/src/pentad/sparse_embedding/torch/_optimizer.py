@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,8 +29,8 @@ class Optimizer(torch.optim.Optimizer):
     Args:
         model: a module that holds tables, or a list or dict of them.
         dense: the optimizer of all other parameters. It may have been made from
-            `model.parameters()`: the tables' are taken out of it, unless it would decay them,
-            which is an error.
+            `model.parameters()`: the tables' are taken out of it, with a warning if it would have
+            decayed them.
 
     Examples:
         >>> import pentad.sparse_embedding.torch as se
@@ -54,7 +55,9 @@ class Optimizer(torch.optim.Optimizer):
             table._store.label = name
             for group in dense.param_groups if dense else ():
                 if any(parameter is table.anchor for parameter in group["params"]):
-                    _refuse_settings(table, group, ("weight_decay", "maximize"))
+                    _refuse_settings(table, group, ("maximize",))
+                    if group.get("weight_decay"):  # as AdamW has, unasked
+                        warnings.warn(_unreached(table, group, "weight_decay"), stacklevel=2)
         self.dense: torch.optim.Optimizer | None = None
         self._ready = self._stepping = False
         groups = [
@@ -166,11 +169,15 @@ def _follow_loaded(dense: Any) -> None:
 
 def _refuse_settings(table: Table, group: dict[str, Any], names: tuple[str, ...]) -> None:
     for name in filter(group.get, names):
-        raise ValueError(
-            f"{name}={group[name]} cannot reach the rows of the table {table._store.label!r}. Give "
-            "it to the other parameters alone: [p for name, p in model.named_parameters() if not "
-            "name.endswith('anchor')]. To regularize rows, penalize those that are looked up"
-        )
+        raise ValueError(_unreached(table, group, name))
+
+
+def _unreached(table: Table, group: dict[str, Any], name: str) -> str:
+    return (
+        f"{name}={group[name]} cannot reach the rows of the table {table._store.label!r}. Give "
+        "it to the other parameters alone: [p for name, p in model.named_parameters() if not "
+        "name.endswith('anchor')]. To regularize rows, penalize those that are looked up"
+    )
 
 
 def _take_out(group: dict[str, Any], anchors: set[torch.nn.Parameter]) -> None:
