@@ -138,7 +138,7 @@ def test_rotary_angles_stay_in_float32(precision, form):
 )
 def test_a_window_beyond_tensorrts_largest_converts(pool, dynamic):
     check(
-        pool, (torch.randn(2, 3, 7, 7),), dynamic, [(torch.randn(2, 3, 9, 8),)] if dynamic else ()
+        pool, (torch.randn(2, 3, 7, 7),), dynamic, [(torch.randn(2, 3, 9, 6),)] if dynamic else ()
     )
 
 

@@ -1,6 +1,7 @@
 """The examples of data and pipeline parallelism give the losses of one process."""
 
 import pytest
+import torch
 from support.oracle import deep
 from support.processes import on_processes
 
@@ -18,7 +19,11 @@ def alone(transformers):
 def test_replicas_of_a_grid(kind, alone):
     from data_parallel import RUNS
 
-    assert on_processes(4, RUNS[kind], 3, "cpu") == [alone] * 4
+    if kind == "DDP" and torch.__version__ < "2.13":
+        with pytest.raises(RuntimeError, match=r"needs torch 2\.13"):
+            on_processes(4, RUNS[kind], 3, "cpu")
+    else:
+        assert on_processes(4, RUNS[kind], 3, "cpu") == [alone] * 4
 
 
 def test_pipeline_stages_on_grids(alone):

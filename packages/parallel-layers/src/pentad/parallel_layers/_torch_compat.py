@@ -1,4 +1,4 @@
-"""Every private interface of torch that the package uses. Written for torch 2.11 to 2.13."""
+"""Every private interface of torch that the package uses. Written for torch 2.11 to 2.16."""
 
 import sys
 import traceback
@@ -33,6 +33,8 @@ StridedShard = _StridedShard
 disable_torch_function = torch._C.DisableTorchFunction
 without_subclass_functions = torch._C.DisableTorchFunctionSubclass
 hidden_from_dispatch_modes = torch._C._DisableTorchDispatch
+
+BEFORE_2_13 = torch.__version__ < "2.13"
 
 # torch 2.13 renamed these two.
 all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
@@ -188,7 +190,13 @@ class CustomPlacement(Partial):
         raise NotImplementedError
 
     def is_partial(self, reduce_op: str | None = None) -> bool:
-        return False
+        # An older torch skips a subclass's `__torch_dispatch__`, and so accumulates gradients by
+        # its own rules. Those add shard to shard only for a partial sum.
+        return (
+            BEFORE_2_13
+            and reduce_op == "sum"
+            and _called_from("torch.distributed.tensor._ops._pointwise_ops", "pointwise_strategy")
+        )
 
     def _partition_value(
         self, tensor: torch.Tensor, mesh: DeviceMesh, mesh_dim: int

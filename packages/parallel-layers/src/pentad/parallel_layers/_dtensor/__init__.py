@@ -1,6 +1,7 @@
 """The boundary with DTensor: activations and parameters to local shards and back."""
 
 from ._converter import DTensorConverter, converter_of, gather
+from ._old_ddp import watch_old_ddp
 from ._optimizers import watch_optimizers
 from ._parameters import (
     accept_whole_tensors,
@@ -39,5 +40,6 @@ __all__ = [
     "replace_tensors",
     "stored_layout",
     "user_attributes",
+    "watch_old_ddp",
     "watch_optimizers",
 ]

@@ -9,7 +9,7 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 
 from .. import _checks
-from .._dtensor import DTensorConverter, watch_optimizers
+from .._dtensor import DTensorConverter, watch_old_ddp, watch_optimizers
 from .._ops import redistribute
 from .._pickle_aliases import read_old_grid
 from .._rng import RNGTracker, draw_seed
@@ -82,6 +82,7 @@ class Grid:
             mesh = mesh_for(mode, mesh, depth)
             connection = connect(mesh, transport)
             watch_optimizers()
+            watch_old_ddp()
         elif mesh is not None:
             raise ValueError("mesh was given, but mode=None is one process; choose a mode")
         self._context = GridContext(
