@@ -38,12 +38,13 @@ def pytest_terminal_summary(terminalreporter, config):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _limits():
+def _limits(request):
     """A sample that asks for too much memory fails, and leaves the machine standing."""
     torch.set_num_threads(1)
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
-    # CUDA reserves far more address space than it uses.
-    if not torch.cuda.is_available() and not 0 <= soft <= MOST_MEMORY:
+    # CUDA reserves far more address space than it uses, and pretrained models need more.
+    is_large = torch.cuda.is_available() or request.config.getoption("--downloads")
+    if not is_large and not 0 <= soft <= MOST_MEMORY:
         resource.setrlimit(resource.RLIMIT_DATA, (MOST_MEMORY, hard))
 
 

@@ -1,5 +1,6 @@
 """Pretrained models: whole, with dynamic shapes, right at sizes other than the example's."""
 
+import gc
 import importlib
 from pathlib import Path
 
@@ -15,6 +16,7 @@ INT4 = tfc.Quantization("int4")
 
 @pytest.fixture
 def models(monkeypatch):
+    gc.collect()  # An exported graph is a cycle, which holds the last test's weights.
     monkeypatch.syspath_prepend(Path(__file__).parents[1] / "benchmarks")
     with torch.no_grad():
         yield importlib.import_module("_models")
