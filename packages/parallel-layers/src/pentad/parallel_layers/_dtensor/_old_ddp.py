@@ -19,7 +19,8 @@ def watch_old_ddp() -> None:
 def _refuse_shards(parent: nn.Module, _: str, child: nn.Module | None) -> None:
     if not isinstance(parent, DistributedDataParallel) or child is None:
         return
-    if any(type(p) is GridTensor and not spec_of(p).is_replicated() for p in child.parameters()):
+    ours = (each for each in child.parameters() if isinstance(each, GridTensor))
+    if not all(spec_of(each).is_replicated() for each in ours):
         raise ValueError(
             "DistributedDataParallel needs torch 2.13 to hold sharded parameters; upgrade, or use "
             "FSDP2. In place of Transformers' Trainer or Accelerate, use "
