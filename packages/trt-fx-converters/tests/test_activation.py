@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from helpers import Function, layers
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import pentad.trt_fx_converters as tfc
@@ -58,6 +58,7 @@ def points_in(interval):
 
 def assert_sound_and_tight(found, values, slack=2e-3):
     values = values[~values.isnan()].clamp(-1e20, 1e20)
+    assume(len(values))  # Zero times an overflow is NaN in torch, which leaves nothing to compare.
     low, high = (min(max(end, -1e20), 1e20) for end in found)
     least, greatest = values.min().item(), values.max().item()
     assert low <= least + 1e-9 * (1 + abs(least)) and high >= greatest - 1e-9 * (1 + abs(greatest))

@@ -87,6 +87,11 @@ def test_a_slice_beyond_a_dynamic_axis_takes_all_of_it():
     check(lambda x: (x[:100], x[-150:]), (torch.randn(10),), ({0: LENGTH},), others)
 
 
+def test_an_automatic_axis_keeps_the_minimum_that_was_stated():
+    dynamic = ({0: Dim.AUTO(min=3, max=40)},)
+    check(lambda x: x.T.reshape(-1, 4), (torch.randn(5, 4),), dynamic, [(torch.randn(3, 4),)])
+
+
 def test_a_convolutional_network_has_its_batch_norm_folded():
     network = check(
         convnet(), (torch.randn(2, 3, 8, 8),), ({0: BATCH},), [(torch.randn(7, 3, 8, 8),)]

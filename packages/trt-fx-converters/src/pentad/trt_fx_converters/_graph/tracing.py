@@ -61,9 +61,6 @@ def export(model: Any, example_inputs: Any, dynamic_shapes: Any = None) -> Expor
         )
         raise
     _refuse_hidden_state(exported, assigned)
-    exported.graph_module.meta[MINIMUMS] = stated_minimums(
-        exported, model, args, kwargs, dynamic_shapes
-    )
     return exported
 
 
@@ -137,16 +134,34 @@ def _refuse_hidden_state(exported: ExportedProgram, assigned: set[str]) -> None:
 
 
 def _trace(model: torch.nn.Module, args: Any, kwargs: Any, dynamic_shapes: Any) -> ExportedProgram:
+    """By default tracing assumes that sizes compare as the example's do.
+
+    `x[:100]` keeps an axis below 100, and an example of length 1 fixes it. That refuses a named
+    `Dim`, and narrows a `Dim.AUTO` unasked, so either gets a second trace that assumes less.
+    """
+
+    def attempt() -> ExportedProgram:
+        exported = torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        minimums = stated_minimums(exported, model, args, kwargs, dynamic_shapes)
+        exported.graph_module.meta[MINIMUMS] = minimums
+        return exported
+
     try:
-        return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        exported = attempt()
     except Exception as error:
-        if not is_constraint_violation(error):
-            raise
-        # By default tracing assumes that sizes compare as the example's do: `x[:100]` keeps the
-        # axis below 100, and an example of length 1 fixes it. This mode assumes less.
-        with contextlib.suppress(RuntimeError), size_oblivious():
-            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes)
+        if is_constraint_violation(error):
+            with contextlib.suppress(RuntimeError), size_oblivious():
+                return attempt()
         raise
+    if _is_narrowed(exported):
+        with contextlib.suppress(RuntimeError), size_oblivious():
+            return attempt()
+    return exported
+
+
+def _is_narrowed(exported: ExportedProgram) -> bool:
+    ranges, stated = exported.range_constraints, exported.graph_module.meta[MINIMUMS]
+    return any(ranges[each].lower > max(stated[each], 2) for each in stated.keys() & ranges.keys())
 
 
 def fresh_copy(tensor: torch.Tensor) -> torch.Tensor:
