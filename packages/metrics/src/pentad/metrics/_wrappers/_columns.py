@@ -69,11 +69,7 @@ def take(column: Any, rows: Tensor) -> Any:
 
 def by_shape(given: Columns) -> list[Columns]:
     """A batch for each shape of row, where an argument is a list of arrays that differ in it."""
-    ragged = {
-        key: [_column(row) for row in x]
-        for key, x in given.items()
-        if isinstance(x, list) and all(map(_is_array, x))
-    }
+    ragged = {key: rows for key, x in given.items() if (rows := _arrays(x))}
     places: dict[Any, list[int]] = {}
     for place, rows in enumerate(zip(*ragged.values(), strict=True)):
         places.setdefault(tuple(row.shape for row in rows), []).append(place)
@@ -88,8 +84,15 @@ def by_shape(given: Columns) -> list[Columns]:
     ] or [given]
 
 
-def _is_array(row: Any) -> bool:
-    return isinstance(row, (Tensor, list, tuple)) and isinstance(_column(row), Tensor)
+def _arrays(column: Any) -> list[Tensor]:
+    """The rows of a list as tensors; none unless every row is an array of numbers."""
+    found = []
+    for row in column if isinstance(column, list) else ():
+        array = _column(row) if isinstance(row, (Tensor, list, tuple)) else None
+        if not isinstance(array, Tensor):
+            return []
+        found.append(array)
+    return found
 
 
 def parts_of(metric: Metric, given: Columns) -> Parts:
