@@ -117,6 +117,15 @@ def add_unseeded_values():
     with pytest.raises(ValueError, match=r"different values to the \.data"):
         model[0].weight.data = randn(7, 4, seed=rank)  # as resize_token_embeddings does
     close(model(randn(5, 4)), head(dense(randn(5, 4))))
+    model.insert(0, first := nn.Linear(4, 4, bias=False, **F64))  # which torch reports to no hook
+    for layer in first, model[1]:
+        shape = layer.weight.shape
+        layer.weight = nn.Parameter(randn(*shape, seed=rank))
+        with pytest.raises(ValueError, match="different values to a new module's parameters"):
+            model(randn(5, 4))
+        layer.weight.data = randn(*shape)
+    dense[0].weight.data = randn(*shape)
+    close(model(randn(5, 4)), head(dense(first(randn(5, 4)))))
 
 
 def test_values_that_are_added_after_parallelize_must_be_the_same_on_all_ranks():

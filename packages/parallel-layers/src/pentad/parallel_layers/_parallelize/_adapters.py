@@ -32,8 +32,6 @@ def _on_registration(parent: nn.Module, name: str, child: nn.Module | None) -> N
     if child is None:
         return
     holder = forward_of(parent)
-    if holder is not None and holder.runtime.grid.world_size > 1:
-        holder.runtime.added += (child,)
     if holder is not None and holder.adapts is not None and not runtime_of(child):
         plan = ShardingPlan()
         _plan_adapter(plan, *holder.adapts, child)

@@ -12,8 +12,17 @@ from .._grid import Grid, context_of
 from .._ops import redistribute, refuse_transforms, share_generators
 from .._propagation import Scope, ShardedValue, shard_of, whole
 from .._rng import seeded
-from .._torch_compat import disable_torch_function, in_backward, tree_leaves, tree_map_only
+from .._torch_compat import (
+    disable_torch_function,
+    in_backward,
+    own_children,
+    own_parameters,
+    tree_leaves,
+    tree_map_only,
+)
 from ._function_mode import ShardedFunctionMode
+
+_COMPARED = "_pentad_compared"
 
 
 class Runtime:
@@ -23,12 +32,10 @@ class Runtime:
         operators: Is set while any of the modules runs.
         gather_logits: As for `parallelize`.
         classes: The size of the logits' last axis, once the running pass has made them.
-        added: The modules that were put into the model since its last pass.
     """
 
     gather_logits = True
     classes: int | None = None
-    added: tuple[nn.Module, ...] = ()
 
     def __init__(self, grid: Grid, gather_logits: bool) -> None:
         self.grid, self.gather_logits, self.scope = grid, gather_logits, Scope(grid)
@@ -44,10 +51,10 @@ class Runtime:
         context, scope = context_of(self.grid), self.scope
         context.consistency.verify()
         refuse_transforms(context.transport)
-        if self.added:
-            values = [list(each.parameters()) for each in self.added]
-            context.converter.inputs.once(context.transport, "a new module's parameters", values)
-            self.added = ()
+        if self.grid.world_size > 1 and (added := _added_parameters(module)):
+            context.converter.inputs.once(context.transport, "a new module's parameters", added)
+            for parameter in added:
+                vars(parameter)[_COMPARED] = True
         context.converter.inputs.always(context.transport, type(module).__name__, inputs)
         key = context.rng.forward_key(self._stream) if module.training else None
         if self.grid.world_size > 1 and not in_backward():
@@ -81,3 +88,18 @@ class Runtime:
             return context.converter.from_local(
                 redistribute(context.transport, shard_of(value), layout)
             )
+
+
+def _added_parameters(root: nn.Module) -> list[nn.Parameter]:
+    """The plain ones that are not yet compared. `parameters()` is too slow for every pass."""
+    modules: list[nn.Module | None] = [root]
+    added, seen = [], set()
+    while modules:
+        if (module := modules.pop()) is None or id(module) in seen:
+            continue
+        seen.add(id(module))
+        modules += own_children(module).values()
+        for each in own_parameters(module).values():
+            if type(each) is nn.Parameter and _COMPARED not in vars(each):
+                added.append(each)
+    return added
