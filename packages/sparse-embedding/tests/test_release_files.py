@@ -41,6 +41,11 @@ def check_trains_on(model):
     close(model(np.array([7, 8])), [[SAVED_ROW], [1]])
     model.train_on_batch(np.array([7]), np.array([[-9.0]]))
     close(model(np.array([7])), [[SAVED_ROW - 7**-0.5]])
+    variables = model.trainable_variables
+    with tf.GradientTape() as tape:
+        loss = model(np.array([7]), training=True) + tf.nn.l2_loss(variables[0])
+    with pytest.raises(tf.errors.FailedPreconditionError, match="out of a penalty"):
+        model.optimizer.apply(tape.gradient(loss, variables), variables)
 
 
 def test_every_public_name_unpickles_as_itself(pickled):

@@ -186,6 +186,21 @@ def test_lookups_in_control_flow_make_one_update():
         close(session.run(table.items())[1], [[-2 / 3]])
 
 
+def test_clipping_by_hand_takes_the_norm_of_the_summed_gradient():
+    with tf.Graph().as_default(), v1.Session() as session:
+        table = make_table(1, emb_initializer="zeros", optimizer=se.SGD(1.0))
+        head = v1.get_variable("head", initializer=0.0)
+        loss = tf.reduce_sum(se.sparse_lookup(table, [1] * 3 + [2] * 4)) + 12 * head
+        optimizer = se.v1.Optimizer(v1.train.GradientDescentOptimizer(1.0))
+        grads, variables = zip(*optimizer.compute_gradients(loss), strict=True)
+        clipped, norm = tf.clip_by_global_norm(grads, 1.0)
+        train = optimizer.apply_gradients(zip(clipped, variables, strict=True))
+        session.run(v1.global_variables_initializer())
+        close(session.run([norm, train])[0], 13)
+        close(session.run(table.items())[1], [[-3 / 13], [-4 / 13]])
+        close(session.run(head), -12 / 13)
+
+
 def test_the_graphs_seed_repeats_the_initial_rows():
     def rows(seed):
         with tf.Graph().as_default(), v1.Session() as session:

@@ -99,6 +99,11 @@ class TableVariable(keras.Variable):
         """A checkpoint of a model's variables alone holds the rows too."""
         return {"table": self.store} if save_type == "checkpoint" else {}
 
+    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
+        """A checkpoint of 0.1.0 holds zeros, on which a penalty would go unnoticed."""
+        value = tf.fill([TICKET_SIZE], ANCHOR_VALUE)
+        return super()._restore_from_tensors(dict.fromkeys(restored_tensors, value))
+
     # `get_weights` reads `numpy`, `.h5` files read `__array__`, and both return through `assign`.
 
     @property
