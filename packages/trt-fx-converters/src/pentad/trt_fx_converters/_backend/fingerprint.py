@@ -1,11 +1,11 @@
-"""Tells whether a weight still has the values that an engine was built with."""
+"""Tells whether weights still have the values that an engine was built with."""
 
 from __future__ import annotations
 
 import hashlib
 import threading
 import weakref
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import torch
 
@@ -16,12 +16,16 @@ _DIGESTS: weakref.WeakKeyDictionary[torch.UntypedStorage, bytes] = weakref.WeakK
 _LOCK = threading.Lock()
 
 
-def fingerprint(weight: torch.Tensor) -> Hashable:
-    """It reads the values only if they may have been written since it last did."""
-    storage = weight.untyped_storage()
+def fingerprint(weights: Collection[torch.Tensor]) -> Hashable:
+    """It reads a storage only if that may have been written since it last did, and then once."""
+    storages = [weight.untyped_storage() for weight in weights]
     with _LOCK:
-        if storage not in _DIGESTS or not is_unwritten(weight):
-            whole = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(storage)
-            _DIGESTS[storage] = hashlib.sha256(whole.to("cpu", copy=True).numpy().data).digest()
-            watch_for_writes(weight)
-        return _DIGESTS[storage], weight.storage_offset(), weight.stride()
+        for storage, weight in dict(zip(storages, weights, strict=True)).items():
+            if storage not in _DIGESTS or not is_unwritten(weight):
+                whole = torch.empty(0, dtype=torch.uint8, device=weight.device).set_(storage)
+                _DIGESTS[storage] = hashlib.sha256(whole.to("cpu", copy=True).numpy().data).digest()
+                watch_for_writes(weight)
+        return tuple(
+            (_DIGESTS[storage], weight.storage_offset(), weight.stride())
+            for storage, weight in zip(storages, weights, strict=True)
+        )

@@ -7,7 +7,6 @@ sizes around those.
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import logging
 import threading
@@ -55,18 +54,19 @@ def backend(
 
 @dataclasses.dataclass
 class _Variant:
-    """One compilation, with the weights that are built in and their fingerprints."""
+    """One compilation, with the weights that are built in and their fingerprint."""
 
     module: CompiledModule
-    weights: dict[int, tuple[torch.Tensor, Hashable]]
+    weights: dict[int, torch.Tensor]
+    built_with: Hashable
     live: list[int]
     numbers: dict[int, Any]
 
     def is_stale(self) -> bool:
-        return any(fingerprint(weight) != built for weight, built in self.weights.values())
+        return fingerprint(self.weights.values()) != self.built_with
 
     def is_for(self, args: Sequence[Any]) -> bool:
-        return all(args[index] is weight for index, (weight, _) in self.weights.items())
+        return all(args[index] is weight for index, weight in self.weights.items())
 
     def takes(self, args: Sequence[Any]) -> bool:
         if any(args[index] != number for index, number in self.numbers.items()):
@@ -82,6 +82,7 @@ class _Graph:
     def __init__(self, graph: GraphModule, options: _compile.Options) -> None:
         self._graph, self._options = DynamoGraph(graph), options
         self._variants: list[_Variant] = []
+        self._never_varying: list[set[int]] = []
         self._lock = threading.Lock()
 
     def __call__(self, *args: Any) -> Any:
@@ -116,9 +117,11 @@ class _Graph:
             if any(each.numbers.get(index) != args[index].item() for each in own)
         }
         made = None
-        if varying:
-            with contextlib.suppress(GuardOnDataDependentSymNode):
+        if varying and varying not in self._never_varying:
+            try:
                 made = self._compile(args, varying)
+            except GuardOnDataDependentSymNode:
+                self._never_varying.append(varying)
         self._variants.append(made or self._compile(args, set()))
         return self._variants[-1]
 
@@ -133,14 +136,15 @@ class _Graph:
             if index in graph.weights and not changes:
                 program.constants[node] = args[index]
                 del program.inputs[node]
-                weights[index] = (args[index], fingerprint(args[index]))
+                weights[index] = args[index]
+        built_with = fingerprint(weights.values())
         fusion.fuse(program.graph, program.constants)
         live = [index for index in tensors if index not in weights]
         program.examples = [args[index].detach() for index in live]
         profile.close_bounds(program, [args[index].shape for index in live])
         module = _compile.compile_program(program, self._options)
         logging.getLogger(__package__).info("%s", module)
-        return _Variant(module, weights, live, numbers)
+        return _Variant(module, weights, built_with, live, numbers)
 
 
 class _NoGradient(torch.autograd.Function):
