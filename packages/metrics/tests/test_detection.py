@@ -33,6 +33,16 @@ def test_crowded_images_give_pycocotools_curves_in_any_order(thresholds):
         assert_same(found[key], run.eval[key])
 
 
+@pytest.mark.parametrize("weight", [1, 0.25, 0.1, 1 / 3])
+@pytest.mark.parametrize("hits, levels", [(3, 31), (7, 70)])
+def test_equal_weights_reach_the_recall_levels_that_pycocotools_does(weight, hits, levels):
+    """Its level 0.7 is a little above 7/10."""
+    preds = [BOX] * hits + [{"boxes": [], "labels": [], "scores": []}] * (10 - hits)
+    weights = torch.full((10,), weight, dtype=torch.float64)
+    found = mean_average_precision(preds, [BOX] * 10, weight=weights)
+    assert float(found["map"]) == pytest.approx(levels / 101)
+
+
 def test_tied_scores_without_image_ids_do_not_depend_on_the_order():
     batch = drawn(30)
     assert_same(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +89,16 @@ def _running(flags: Any, weight: Any) -> Any:
     return flags.cumsum(1, np.int32) if weight is None else (flags * weight).cumsum(1)
 
 
+@functools.lru_cache(maxsize=1024)
+def _least_recall(level: float) -> float:
+    """What reaches a level, however sums of weights are rounded.
+
+    As in pycocotools, a recall of exactly 7/10 does not reach the level 0.7000000000000001.
+    """
+    is_reached = float(Fraction(level).limit_denominator(10**9)) >= level
+    return level * (1 - 1e-12 if is_reached else 1 + 1e-12)
+
+
 def curves(matches: Matches, objects: Table, thresholds: int, levels: Any, limit: int) -> Curves:
     """From `ranked` matches, and the weight of each class's objects in each area range.
 
@@ -95,9 +107,7 @@ def curves(matches: Matches, objects: Table, thresholds: int, levels: Any, limit
     classes, counts = objects.keys[:, 0], np.repeat(objects.sums, thresholds, 1)
     precision, scores = np.zeros((2, *counts.shape, len(levels)))
     recall = np.zeros(counts.shape)
-    # Sums of fractions are rounded, and could fall just short of a level that they reach.
-    is_exact = matches.weight is None or not (matches.weight % 1).any()
-    slack = 1 if is_exact and not (counts % 1).any() else 1 + 1e-12
+    least = np.array([_least_recall(float(level)) for level in levels])
     for index, own in enumerate(_by_class(matches, classes, limit)):
         if not len(own.label):
             continue
@@ -110,7 +120,7 @@ def curves(matches: Matches, objects: Table, thresholds: int, levels: Any, limit
         if len(levels):
             false = _running(_matching.unpacked(own.false, thresholds), own.weight)[:, rows]
             envelope = np.maximum.accumulate(share(hits, hits + false)[:, ::-1], 1)[:, ::-1]
-            places = np.array([each.searchsorted(levels) for each in found * slack])
+            places = np.array([each.searchsorted(least) for each in found])
             precision[index] = np.take_along_axis(np.pad(envelope, [(0, 0), (0, 1)]), places, 1)
             scores[index] = np.append(peaks.score, 0)[places]
     for table in (precision, recall, scores):
