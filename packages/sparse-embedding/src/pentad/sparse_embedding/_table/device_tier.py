@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -44,15 +45,33 @@ class _Resource(Resource):
             tf.raw_ops.DestroyResourceOp(resource=self.handle, ignore_lookup_error=True)
 
 
-def _zeros(
-    device: str, shape: list[int], dtype: tf.DType = tf.float32, name: str | None = None
-) -> _Resource:
-    def create() -> tf.Tensor:
-        handle = new_handle(name, dtype)
-        tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, dtype))
-        return handle
+class _GradientBuffer(_Resource):
+    """A gradient function sees only its operator, so it finds this variable by name.
 
-    return _Resource(device, create)
+    TensorFlow caches kernels for each name for ever. So a name goes on to another buffer, unless
+    a SavedModel holds it.
+    """
+
+    _free_names: ClassVar[list[str]] = []
+
+    def __init__(self, device: str, dim: int) -> None:
+        try:
+            self.name = self._free_names.pop()
+        except IndexError:
+            self.name = f"pentad_{uuid.uuid4().hex}"
+        self.is_exported = False
+        super().__init__(device, functools.partial(_zeros, [0, dim], tf.float32, self.name))
+
+    def _destroy_resource(self) -> None:
+        super()._destroy_resource()
+        if not self.is_exported:
+            self._free_names.append(self.name)
+
+
+def _zeros(shape: list[int], dtype: tf.DType, name: str | None = None) -> tf.Tensor:
+    handle = new_handle(name, dtype)
+    tf.raw_ops.AssignVariableOp(resource=handle, value=tf.zeros(shape, dtype))
+    return handle
 
 
 @contextlib.contextmanager
@@ -83,13 +102,11 @@ class DeviceTier:
         self._widths = [config.dim, config.width - config.dim] if apart else [config.width]
         self._dtypes = [stored, tf.float32][: len(self._widths)]
         self._parts = [
-            _zeros(device, [config.device_rows, width], dtype)
+            _Resource(device, functools.partial(_zeros, [config.device_rows, width], dtype))
             for width, dtype in zip(self._widths, self._dtypes, strict=True)
         ]
         self._mutex = _Resource(HOST, lambda: tf.raw_ops.MutexV2(shared_name=fresh_name()))
-        # A gradient function sees only its operator, so it finds this variable by name.
-        self._buffer_name = f"pentad_{uuid.uuid4().hex}"
-        self._buffer = _zeros(device, [0, config.dim], name=self._buffer_name)
+        self._buffer = _GradientBuffer(device, config.dim)
 
     def resources(self) -> dict[str, _Resource]:
         """What a SavedModel has to make anew."""
@@ -97,7 +114,7 @@ class DeviceTier:
 
     def exported(self, table: tf.Tensor, twins: Any) -> DeviceTier:
         """This tier in the graph of a SavedModel, given the twins of its `resources` there."""
-        tier = copy.copy(self)
+        tier, self._buffer.is_exported = copy.copy(self), True
         tier._table, tier._mutex = table, twins[self._mutex]
         tier._parts = [twins[part] for part in self._parts]
         return tier
@@ -148,7 +165,7 @@ class DeviceTier:
         """The same rows, with a gradient that goes to this tier's buffer."""
         with tf.device(HOST):
             zeros = ops.pentad_attach(
-                self._table, self._mutex.handle, anchor, keys, flags, self._buffer_name, self.name
+                self._table, self._mutex.handle, anchor, keys, flags, self._buffer.name, self.name
             )
         with tf.device(self.name):
             first = tf.zeros(tf.shape(rows)[:1], tf.int32)
