@@ -57,6 +57,18 @@ def test_binary_cross_entropy_takes_one_integer_target_per_logit(path):
     torch.testing.assert_close(logits.grad, tensor([-0.5 / 3, 0, 0, 0]))
 
 
+@pytest.mark.parametrize("normalizer", [None, 0, tensor(0)])
+def test_a_mean_over_no_weight_is_zero_even_of_an_infinite_loss(path, device, normalizer):
+    logits = tensor([[0.0, -math.inf]], device=device, requires_grad=True)
+    labels, weight = tensor([0], device=device), tensor([0.0, 1.0], device=device)
+    loss = losses.cross_entropy(
+        logits, labels, weight=weight, label_smoothing=0.1, normalizer=normalizer, path=path
+    )
+    loss.backward()
+    assert loss.item() == 0
+    assert logits.grad.tolist() == [[0, 0]]
+
+
 def test_micro_batches_with_a_normalizer_add_up_to_the_batch(path):
     logits, labels = torch.randn(7, 4), tensor([0, -100, -100, 3, 1, 2, -100])
     parts = [

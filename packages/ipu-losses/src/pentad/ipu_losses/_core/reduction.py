@@ -37,7 +37,7 @@ def reduce(
         return total
     denominator = count if normalizer is None else normalizer
     if not isinstance(denominator, Tensor):
-        return total / denominator if denominator else total * 0
+        return total / denominator if denominator else losses.reshape(-1)[:0].sum()
     denominator = denominator.reshape(()).to(total.dtype)
     empty = denominator == 0
     return (total / denominator.masked_fill(empty, 1)).masked_fill(empty, 0)

@@ -73,11 +73,13 @@ class Fused(torch.autograd.Function):
             total, count, *_ = statistics.sum(0).tolist()
             if reduction == "mean":
                 factor = 1 / count if count else 0.0
-            result = statistics.new_full((), total * factor)
+            result = statistics.new_full((), total * factor if factor else 0.0)
         else:
             result, count, *_ = statistics.sum(0)
             if reduction == "mean":
-                factor = count.reciprocal().masked_fill(count == 0, 0)
+                empty = count == 0
+                factor = count.reciprocal().masked_fill(empty, 0)
+                result = result.masked_fill(empty, 0)
             result = result * factor
         # Saving the targets lets autograd notice one that is changed in place.
         ctx.save_for_backward(logits, statistics, *targets.tensors)
