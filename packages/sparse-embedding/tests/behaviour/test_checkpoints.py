@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from _common import INT64_MAX, INT64_MIN, SAMPLES, close, contents, data_files
-from _front_end import DamagedError, FullError, make_table, peek, se, train, visit
+from _front_end import DamagedError, FullError, Trainer, make_table, peek, se, train, visit
 
 from pentad.sparse_embedding._summary import main
 
@@ -361,3 +361,14 @@ def test_a_table_and_its_checkpoint_stream_in_batches(make, tmp_path):
         assert [len(batch.ids) for batch in batches] == [10, 10, 4]
         ids, *rest = (np.concatenate(column).tolist() for column in zip(*batches, strict=True))
         assert dict(zip(ids, zip(*rest, strict=True), strict=True)) == expected
+
+
+def test_a_load_drops_a_pending_gradient_and_its_step_still_counts(tmp_path):
+    table = make_table(1)
+    table.assign([7], [[0.5]])
+    se.save(table, tmp_path)
+    trainer = Trainer(table)
+    trainer.backward([7], np.ones((1, 1), "float32"))
+    se.load(table, tmp_path)
+    trainer.step()
+    assert (contents(table), table.stats()["step"]) == ({7: [0.5]}, 1)

@@ -99,11 +99,10 @@ class PendingGradient:
         self._arrived = False
 
     def forget(self, ticket: torch.Tensor | None, keys: Array | None) -> None:
-        """Drops the gradient of some ids, or of all."""
+        """Drops the gradient of some ids, or of all. The step that follows still counts."""
         if (gradient := self._settled(ticket)) and ticket is not None:
             if keys is None:
-                self.clear()
-                ticket.zero_()
+                self._write(ticket, gradient.where(np.zeros(len(gradient.keys), bool)), norm=0.0)
             else:
                 self._write(ticket, gradient.where(~np.isin(gradient.keys, keys)))
 
@@ -129,10 +128,12 @@ class PendingGradient:
             self._written = ticket.tolist()
         return self._gradient
 
-    def _write(self, ticket: torch.Tensor, gradient: Gradient) -> None:
+    def _write(self, ticket: torch.Tensor, gradient: Gradient, norm: float | None = None) -> None:
+        """Without the `norm`, all ranks must call this."""
         store = self._store
-        own = store.native.norm(gradient.values)
-        norm = math.hypot(*store.of_shards("the norm of the gradient", own))
+        if norm is None:
+            own = store.native.norm(gradient.values)
+            norm = math.hypot(*store.of_shards("the norm of the gradient", own))
         numbers = _ticket.numbers_for(norm, store.ranks.leader)
         with torch.no_grad():
             ticket.copy_(torch.from_numpy(np.array(numbers)))
