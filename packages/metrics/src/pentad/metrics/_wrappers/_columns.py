@@ -69,7 +69,7 @@ def take(column: Any, rows: Tensor) -> Any:
 
 def by_shape(given: Columns) -> list[Columns]:
     """A batch for each shape of row, where an argument is a list of arrays that differ in it."""
-    ragged = {key: rows for key, x in given.items() if (rows := _arrays(x))}
+    ragged = {key: found for key, x in given.items() if (found := _arrays(x))}
     places: dict[Any, list[int]] = {}
     for place, rows in enumerate(zip(*ragged.values(), strict=True)):
         places.setdefault(tuple(row.shape for row in rows), []).append(place)
