@@ -305,11 +305,6 @@ def default_timeout() -> float:
     return timeout.total_seconds()
 
 
-def own_children(module: nn.Module) -> dict[str, nn.Module | None]:
-    """The live table of a module's children, with those that are None."""
-    return module._modules
-
-
 def own_parameters(module: nn.Module) -> dict[str, nn.Parameter | None]:
     """The live table of a module's parameters, with those that are None."""
     return module._parameters

@@ -37,6 +37,7 @@ def reduce(
         return total
     denominator = count if normalizer is None else normalizer
     if not isinstance(denominator, Tensor):
+        # An empty sum keeps the graph, and is 0 where `total * 0` would be NaN.
         return total / denominator if denominator else losses.reshape(-1)[:0].sum()
     denominator = denominator.reshape(()).to(total.dtype)
     empty = denominator == 0

@@ -15,7 +15,7 @@ from .._rng import seeded
 from .._torch_compat import (
     disable_torch_function,
     in_backward,
-    own_children,
+    own_modules,
     own_parameters,
     tree_leaves,
     tree_map_only,
@@ -98,7 +98,7 @@ def _added_parameters(root: nn.Module) -> list[nn.Parameter]:
         if (module := modules.pop()) is None or id(module) in seen:
             continue
         seen.add(id(module))
-        modules += own_children(module).values()
+        modules += own_modules(module).values()
         for each in own_parameters(module).values():
             if type(each) is nn.Parameter and _COMPARED not in vars(each):
                 added.append(each)

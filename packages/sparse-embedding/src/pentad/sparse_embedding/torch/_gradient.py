@@ -102,7 +102,7 @@ class PendingGradient:
         """Drops the gradient of some ids, or of all. The step that follows still counts."""
         if (gradient := self._settled(ticket)) and ticket is not None:
             if keys is None:
-                self._write(ticket, gradient.where(np.zeros(len(gradient.keys), bool)), norm=0.0)
+                self._write(ticket, self._store.native.total([]), norm=0.0)
             else:
                 self._write(ticket, gradient.where(~np.isin(gradient.keys, keys)))
 
